@@ -1,0 +1,29 @@
+"""Encapsulated Variational Autoencoders: classify and generate images from few labels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from evae.errors import EvaeError
+
+if TYPE_CHECKING:
+    from evae.data.dataset import Dataset
+    from evae.data.reading import read
+    from evae.estimator import EVAE, Baseline, load
+
+__version__ = "0.1.0"
+__all__ = ["EVAE", "Baseline", "Dataset", "EvaeError", "load", "read"]
+
+# Imported on first use, so that `evae --help` does not wait for PyTorch.
+_HOMES = {
+    "EVAE": "evae.estimator",
+    "Baseline": "evae.estimator",
+    "load": "evae.estimator",
+    "Dataset": "evae.data.dataset",
+    "read": "evae.data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evae' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from evae.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""Bounds and estimates of log p(x), in nats per image. J itself is neither, so it is never reported as one."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+from torch import Tensor
+
+from evae.errors import check_range
+from evae.methods.model import Model
+
+_SAMPLES_AT_ONCE = 10
+
+
+def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each VAE's ELBO and importance-sampled log-likelihood, both of shape (N, VAEs)."""
+    check_range("samples", samples, 1, 10**6)
+    method = model.generative
+    shares = method.recipe.shares.to(model.device)
+
+    def of_batch(x: Tensor) -> Tensor:
+        y, results = method.condition(x), []
+        for vae in method.vaes.values():
+            q = vae.encode(x, y)
+            sizes = [min(_SAMPLES_AT_ONCE, samples - done) for done in range(0, samples, _SAMPLES_AT_ONCE)]
+            weights = torch.cat([vae.log_weights(x, q, shares, size) for size in sizes])
+            results.append(torch.stack([weights.mean(0), weights.logsumexp(0) - math.log(samples)], 1))
+        return torch.stack(results, 1)
+
+    both = model.map(of_batch, images, draws=True)
+    return both[..., 0], both[..., 1]
+
+
+def of_mixture(log_likelihoods: np.ndarray) -> np.ndarray:
+    """For the generator that picks one of the VAEs at random."""
+    return logsumexp(log_likelihoods, axis=1, b=1 / log_likelihoods.shape[1])
+
+
+def measure(model: Model, images: np.ndarray, samples: int) -> dict[str, Any]:
+    elbo, log_likelihood = estimates(model, images, samples)
+    roles = list(model.generative.vaes)
+    nll = dict(zip(roles, (-log_likelihood.mean(0)).tolist(), strict=True))
+    return {
+        "elbo": dict(zip(roles, elbo.mean(0).tolist(), strict=True)),
+        "nll": nll | {"mixture": -float(of_mixture(log_likelihood).mean())} if len(roles) > 1 else nll,
+        "likelihood_images": len(images),
+        "importance_samples": samples,
+    }

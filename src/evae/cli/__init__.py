@@ -1,0 +1,54 @@
+"""Flags in, results out. Commands import what they need when they run, so that `--help` is instant."""
+
+import logging
+import sys
+
+import typer
+
+from evae.cli import research, train, use
+from evae.errors import EvaeError
+from evae.progress import log
+
+app = typer.Typer(
+    help="Classify and generate images from few labels, with Encapsulated Variational Autoencoders.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    train.demo, train.check, train.fit, use.predict, use.evaluate, use.embed, use.sample, use.interpolate,
+    research.sweep, research.reproduce,
+):  # fmt: skip
+    app.command()(command)
+app.add_typer(research.study, name="study")
+
+
+class _Stderr(logging.Handler):
+    """Looks standard error up each time, because a progress bar stands in for it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status of one command."""
+    log.handlers = [_Stderr()]
+    log.setLevel(logging.INFO if sys.stderr.isatty() else logging.DEBUG)  # Without a bar, progress comes as lines.
+    try:
+        return app(arguments or ["--help"], prog_name="evae", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message = f"{error.format_message()} See `evae {arguments[0] + ' ' if len(arguments) > 1 else ''}--help`."
+    except EvaeError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.strerror}: {error.filename}." if error.filename else f"{error}."
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "memory" not in str(error):
+            raise
+        message = "Out of memory. Lower --batch-size or --size."
+    log.error(f"Error: {message}")
+    return 2
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,89 @@
+"""Sets of flags that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from evae.config import Config
+from evae.errors import EvaeError
+
+if TYPE_CHECKING:
+    from evae.data.dataset import Dataset, Reading
+
+Data = Annotated[str, Argument(help="A folder, a file, or digits, mnist, cifar10 or pneumoniamnist.")]
+Run = Annotated[Path, Argument(help="The folder that `fit` wrote.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Slices = Annotated[bool, Option("--slices", help="Train on the slices of volumes.")]
+Standardise = Annotated[bool, Option(help="Standardise a 4D file's voxels within each run.")]
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Source:
+    labels: Annotated[Path | None, Option(help="A CSV or XLSX sheet of ids and labels.")] = None
+    group: Annotated[str | None, Option(help="The sheet's column of patients or runs.")] = None
+    id_column: Annotated[str | None, Option(help="The sheet's column of file names.")] = None
+    label_column: Annotated[str | None, Option(help="The sheet's column of labels.")] = None
+    ignore: Annotated[list[str] | None, Option(help="Leave out the images of this class. Repeatable.")] = None
+    mask: Annotated[Path | None, Option(help="An image or volume that is non-zero where voxels count.")] = None
+    split: Annotated[str | None, Option(help="train, val, test or all.")] = None
+
+    def read(self, data: str, reading: "Reading", usual_splits: tuple[str, ...], size: int | None = None) -> "Dataset":
+        from evae.data.columns import Wanted
+        from evae.data.reading import Request, fulfil
+
+        columns = Wanted(self.id_column, self.label_column, self.group)
+        splits = (self.split,) if self.split else usual_splits
+        return fulfil(Request(data, self.labels, columns, splits, tuple(self.ignore or ()), self.mask, size), reading)
+
+    def check_output(self, out: Path, data: str, *suffixes: str) -> None:
+        if any(out.resolve() == Path(given).resolve() for given in (data, self.labels, self.mask) if given):
+            raise EvaeError(f"{out} is also an input. Choose another name for the output.")
+        if suffixes and out.suffix.lower() not in suffixes:
+            raise EvaeError(f"The output's name must end in {' or '.join(suffixes)}, not {out.name!r}.")
+
+
+def flags_of(kind: Any, name: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Turns a command's parameter `name` into one flag for each field of the dataclass `kind`."""
+    fields = [field for field in dataclasses.fields(kind) if field.name not in without]
+    flags = [
+        inspect.Parameter(
+            field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=_flag(field, kind)
+        )
+        for field in fields
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            gathered = kind(**{field.name: arguments.pop(field.name) for field in fields})
+            command(**arguments, **{name: gathered})
+
+        own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
+        wrapper.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+        return wrapper
+
+    return decorate
+
+
+def _flag(field: dataclasses.Field[Any], owner: type) -> Any:
+    if owner is not Config:
+        return field.type
+    kind, allowed, text = (field.metadata[key] for key in ("kind", "allowed", "help"))
+    choices = f" One of: {', '.join(allowed)}." if kind is str and allowed else ""
+    return Annotated[kind | None, Option(help=text + choices)]
+
+
+def show(results: dict[str, Any], as_json: bool) -> None:
+    from evae.report.tables import as_text
+
+    print(json.dumps(results, indent=1) if as_json else as_text(results))

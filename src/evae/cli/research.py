@@ -1,0 +1,90 @@
+"""The commands for checking and extending the paper."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from evae.cli.options import Data, Device, Json, Slices, Source, Standardise, flags_of, show
+from evae.config import Config
+from evae.errors import check_choice
+
+Out = Annotated[Path, Option(help="The folder for results. Runs that are finished in it are not run again.")]
+Jobs = Annotated[int, Option(help="Runs at a time, which share the processor's cores.")]
+
+study = typer.Typer(help="The paper's blind rating study, for real raters.", rich_markup_mode=None)
+
+
+@flags_of(Config, "config", without=("alpha",))
+@flags_of(Source, "source", without=("split",))
+def sweep(
+    data: Data,
+    *,
+    alphas: Annotated[str, Option("--alpha", help="Values with commas between, such as 0,align,diverse,16c.")],
+    out: Out,
+    jobs: Jobs = 1,
+    slices: Slices = False,
+    standardise: Standardise = True,
+    source: Source,
+    config: Config,
+) -> None:
+    """One run for each alpha, and a page that compares them."""
+    from evae.data.dataset import Reading
+    from evae.paper import sweep as sweeps
+    from evae.paper.cells import Subject
+    from evae.paper.lab import Lab
+
+    train = source.read(data, Reading(slices=slices, standardise=standardise), ("train",), config.size)
+    test = source.read(data, train.reading, ("test", "train"))
+    subject = Subject(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)
+    print(sweeps.sweep(Lab(out, jobs=jobs, device=config.device), subject, config, alphas.split(",")))
+    print(f"\nSee {out / 'index.html'}.")
+
+
+def reproduce(
+    name: Annotated[
+        str,
+        Argument(
+            help="figure3, table2, figureA1, table3, figure4, alpha-law, hypothesis1, training-time, "
+            "mnist-baselines, baselines or ablation."
+        ),
+    ],
+    out: Out,
+    data: Annotated[Path | None, Option(help="A folder that holds MNIST and CIFAR-10, to save the download.")] = None,
+    quick: Annotated[bool, Option("--quick", help="A few steps on the built-in digits, to try the code.")] = False,
+    scale: Annotated[float, Option(help="Multiplies every shortened budget.")] = 1.0,
+    jobs: Jobs = 1,
+    device: Device = Config.device,
+) -> None:
+    """A table or figure of the paper: its raw numbers, its picture and a summary."""
+    from evae.paper import EXPERIMENTS
+    from evae.paper.lab import Lab
+
+    check_choice("experiment", name, list(EXPERIMENTS))
+    print(EXPERIMENTS[name](Lab(out, data, quick, scale, jobs, device)))
+
+
+@study.command()
+def build(
+    source: Annotated[Path, Argument(help="The --out folder of `sweep` or of `reproduce figure3`.")],
+    out: Annotated[Path, Option(help="The page to send to raters.")] = Path("study.html"),
+    pairs: Annotated[int, Option(help="Interpolations for each alpha.")] = 1,
+) -> None:
+    """Write a self-contained page that shows pairs of interpolations blind, in random order."""
+    from evae.paper import study
+
+    key = study.build(source, out, pairs)
+    print(f"Send {out} to the raters. Keep {key} from them: the analysis needs it.")
+
+
+@study.command()
+def analyse(
+    ratings: Annotated[list[Path], Argument(help="The files that the raters saved.")],
+    key: Annotated[Path, Option(help="The key that `study build` wrote.")] = Path("study.key.json"),
+    as_json: Json = False,
+) -> None:
+    """Table 2's means, and the one-way ANOVA over alpha."""
+    from evae.paper import study
+
+    show(study.analyse(ratings, key), as_json)

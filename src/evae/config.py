@@ -1,0 +1,95 @@
+"""Every training option, with its default, its range and its help. Flags and keywords come from here."""
+
+import dataclasses
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from evae.errors import EvaeError, check_choice, check_range
+
+METHODS = (
+    "evae", "vae", "supervised", "consistency", "fixmatch",
+    "vat", "vat-entmin", "mean-teacher", "ladder", "saas", "s3c", "bnn",
+)  # fmt: skip
+ALPHA_RATIOS = {"align": 0.1, "diverse": 2.0}  # Multiples of α_c.
+SIZES = (8, 256)
+
+
+def _option(default: Any, help: str, kind: type = str, allowed: tuple[Any, ...] = ()) -> Any:
+    """`allowed` holds a text option's choices, or a number's lowest and highest value."""
+    return dataclasses.field(default=default, metadata={"help": help, "kind": kind, "allowed": allowed})
+
+
+@dataclass(frozen=True)
+class Config:
+    """What the user asks for. `None` leaves a choice to the preset and the data."""
+
+    method: str = _option("evae", "What to train.", allowed=METHODS)
+    preset: str = _option("default", "`paper` is Table 1 with the printed kernel.", allowed=("default", "paper"))
+    minutes: float | None = _option(None, "Time for the whole command.", float, (0.001, 1e6))
+    steps: int | None = _option(None, "Train this many steps; exactly repeatable.", int, (1, 10**10))
+    seed: int = _option(0, "Seeds the weights, the batches and the label draw.", int, (0, 2**32 - 1))
+    keep_labels: int | None = _option(None, "Hide all but this many labels, stratified.", int, (0, 10**9))
+    alpha: float | str = _option("align", "The coupling: a number, align, diverse, or 2c for twice the critical value.")
+    latent_dim: int | None = _option(None, "Latent variables of each VAE.", int, (1, 512))
+    likelihood: str | None = _option(None, "The decoders' distribution.", allowed=("bernoulli", "gaussian", "lowrank"))
+    sigma: float | None = _option(None, "A Gaussian decoder's deviation, on intensities in 0-1.", float, (1e-3, 10))
+    kernel: str | None = _option(None, "The coupling's bandwidths.", allowed=("scaled", "paper"))
+    update: str | None = _option(None, "`alternating` is Algorithm 1.", allowed=("joint", "alternating"))
+    samples: int = _option(1, "Monte Carlo samples of z per image.", int, (1, 1000))
+    binarise: str | None = _option(None, "Threshold at one half, or draw anew each time.", allowed=("fixed", "dynamic"))
+    batch_size: int | None = _option(None, "Images per step.", int, (2, 65536))
+    size: int | None = _option(None, "Longest side that the networks see, in pixels.", int, SIZES)
+    width: float = _option(1.0, "Multiplies the width of every hidden layer.", float, (0.05, 16))
+    registered: bool | None = _option(None, "Position matters, as in fMRI: no convolutions, no shifts.", bool)
+    flip: bool | None = _option(None, "Whether a mirrored image keeps its class.", bool)
+    consistency: bool | None = _option(None, "Train the EVAE's classifier on its confident guesses too.", bool)
+    beta: float = _option(1.0, "Weight of the KL term of `vae`.", float, (0, 1000))
+    epsilon: float | None = _option(None, "Length of the perturbation of `vat`.", float, (1e-6, 1000))
+    device: str = _option("auto", "auto, cpu, cuda, cuda:N or mps.")
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            value = getattr(self, option.name)
+            if option.name == "alpha":
+                object.__setattr__(self, "alpha", parse_alpha(value))
+            elif value is not None or option.default is not None:
+                object.__setattr__(self, option.name, _checked(option, value))
+        if self.minutes is not None and self.steps is not None:
+            raise EvaeError("Give either minutes or steps, not both.")
+
+
+def parse_alpha(value: Any) -> float | str:
+    """A number, or text that `alpha_ratio` understands."""
+    if isinstance(value, str) and value in ALPHA_RATIOS:
+        return value
+    relative = isinstance(value, str) and value.endswith("c")
+    try:
+        number = float(value[:-1] if relative else value)
+    except (TypeError, ValueError):
+        raise EvaeError(
+            f"alpha must be a number, 'align', 'diverse' or a multiple of the critical value like '2c', not {value!r}."
+        ) from None
+    if not 0 <= number < float("inf"):
+        raise EvaeError(f"alpha must be finite and not negative, not {value}. Use 0 for two independent VAEs.")
+    return f"{number:g}c" if relative else number
+
+
+def alpha_ratio(alpha: str) -> float:
+    """α / α_c"""
+    return ALPHA_RATIOS[alpha] if alpha in ALPHA_RATIOS else float(alpha[:-1])
+
+
+def _checked(option: dataclasses.Field[Any], value: Any) -> Any:
+    kind, allowed = option.metadata["kind"], option.metadata["allowed"]
+    if kind is str:
+        if allowed:
+            check_choice(option.name, value, allowed)
+    elif kind is bool:
+        if value not in (True, False):
+            raise EvaeError(f"{option.name} must be True or False, not {value!r}.")
+    elif isinstance(value, numbers.Integral if kind is int else numbers.Real):
+        check_range(option.name, kind(value), *allowed)
+    else:
+        raise EvaeError(f"{option.name} must be a {'whole ' * (kind is int)}number, not {value!r}.")
+    return kind(value)

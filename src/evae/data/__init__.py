@@ -1,0 +1,1 @@
+"""Readers, label sheets, preprocessing, splits and augmentation."""

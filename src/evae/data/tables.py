@@ -1,0 +1,44 @@
+"""A sheet's cells as text."""
+
+import csv
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+from evae.data import limits
+from evae.errors import EvaeError
+
+Table = list[list[str]]
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def read_tables(path: Path) -> Iterator[Table]:
+    """Each sheet of a workbook, or a text file split at each delimiter that it might use."""
+    if not path.is_file():
+        raise EvaeError(f"There is no label sheet at {path}.")
+    limits.check(path.stat().st_size, limits.SHEET_BYTES, f"The size of {path} in bytes")
+    return _workbook(path) if path.suffix.lower() in _WORKBOOKS else _text(path)
+
+
+def _workbook(path: Path) -> Iterator[Table]:
+    import python_calamine
+
+    try:
+        with python_calamine.load_workbook(path) as workbook:
+            for name in workbook.sheet_names:
+                rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                yield [[str(cell).removesuffix(".0" * isinstance(cell, float)) for cell in row] for row in rows]
+    except python_calamine.CalamineError as error:
+        raise EvaeError(f"Cannot read {path} as a workbook ({error}). Save it again, as XLSX or CSV.") from error
+
+
+def _text(path: Path) -> Iterator[Table]:
+    import charset_normalizer
+
+    text = str(charset_normalizer.from_path(path).best() or "")
+    for delimiter in ",;\t|":
+        if delimiter in text:
+            try:
+                yield list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+            except csv.Error as error:
+                raise EvaeError(f"Cannot read {path}: {error}. Look for a quotation mark left open.") from error

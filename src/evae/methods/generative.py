@@ -1,0 +1,49 @@
+"""What methods that are made of VAEs share."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from evae.methods.method import Method
+from evae.methods.networks import Networks
+from evae.nets.moments import ClassMoments
+from evae.nets.vae import VAE
+
+
+class Generative(Method):
+    needs_labels = False
+
+    def __init__(self, networks: Networks, roles: Sequence[str]) -> None:
+        super().__init__(networks)
+        self.vaes: dict[str, VAE] = {role: networks.vae(role) for role in roles}
+        self.moments = {role: ClassMoments(self.recipe.classes or 1, self.recipe.latent_dim) for role in roles}
+        for role in roles:
+            self.add_module(role, self.vaes[role])
+            self.add_module(f"{role}_moments", self.moments[role])
+
+    def condition(self, x: Tensor) -> Tensor | None:
+        """The y that a class-dependent VAE takes with these images."""
+        if not self.recipe.classes:
+            return None
+        return nn.functional.one_hot(self.probabilities(x).argmax(1), self.recipe.classes).float()
+
+    def latents(self, x: Tensor) -> dict[str, Tensor]:
+        """Each VAE's posterior means."""
+        y = self.condition(x)
+        return {role: vae.encode(x, y).mean for role, vae in self.vaes.items()}
+
+    def embed(self, x: Tensor) -> Tensor:
+        return torch.cat(list(self.latents(x).values()), 1)
+
+    def decode(self, role: str, z: Tensor) -> Tensor:
+        return self.vaes[role].decode(z).view(len(z), *self.recipe.shape)
+
+    def draw(self, role: str, count: int, label: int | None, *, prior: bool) -> Tensor:
+        """Latents from the prior, or from the Gaussians fitted to the training images' latents."""
+        vae, moments = self.vaes[role], self.moments[role]
+        y = moments.shares().cpu().multinomial(count, True) if label is None else torch.full((count,), label)
+        if not prior:
+            return moments.sample(y)
+        z = torch.randn(count, vae.latent_dim).to(moments.products.device)
+        return z if vae.class_means is None else z + vae.class_means[y]

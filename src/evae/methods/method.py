@@ -1,0 +1,112 @@
+"""What every method offers: losses to train on, and a classifier, generators or both to use afterwards."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from evae.methods.networks import Networks
+from evae.nets.classifiers import Classifier
+from evae.training.stages import Batch, Losses, Stage, Trainable, Update
+
+
+class Method(Trainable):
+    uses_labels = True
+    needs_labels = True
+
+    def __init__(self, networks: Networks) -> None:
+        super().__init__()
+        self.networks, self.recipe = networks, networks.recipe
+
+    def adapt(self, images: Tensor) -> None:
+        """Fits the layers that are set from data, such as whitening, before the first step."""
+        for module in self.modules():
+            if not isinstance(module, Method) and hasattr(module, "adapt"):
+                module.adapt(images)  # type: ignore[operator]
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        """q(y|x), (N, classes)."""
+        raise NotImplementedError
+
+    def embed(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Classifying(Method):
+    """One classifier, trained in one stage on a third as many labelled images as others."""
+
+    def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
+        super().__init__(networks)
+        self.classifier = classifier or networks.classifier()
+        self.augment = self.recipe.augmentation
+
+    def forward(self, batch: Batch, progress: float) -> Losses:
+        raise NotImplementedError
+
+    def stages(self) -> list[Stage]:
+        return [Stage([Update(self, self.networks.groups(self.classifier))], *self.batch_sizes())]
+
+    def batch_sizes(self) -> tuple[int, int]:
+        """Of all images, and of labelled ones."""
+        return self.recipe.batch_size, max(2, self.recipe.batch_size // 3)
+
+    def both(self, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+        """The logits of two batches, from one pass."""
+        return self.classifier(torch.cat([first, second])).split([len(first), len(second)])
+
+    def predictor(self) -> Classifier:
+        return self.classifier
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self.predictor()(x)
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        views = [x, x.flip(-1)] if self.augment.flip else [x]
+        return torch.stack([self.logits(view).softmax(1) for view in views]).mean(0)
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.predictor().trunk(x)
+
+
+class Averaging(Classifying):
+    """What predicts is a moving average of the classifier's weights and statistics."""
+
+    def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
+        super().__init__(networks, classifier)
+        self.average = copy.deepcopy(self.classifier).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.average.eval()
+        return self
+
+    def after_step(self, step: int) -> None:
+        average, student = (
+            [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
+            for network in (self.average, self.classifier)
+        )
+        torch._foreach_lerp_(average, student, max(0.02, 8 / (step + 8)))
+
+    def predictor(self) -> Classifier:
+        return self.average
+
+
+@contextmanager
+def frozen_statistics(network: nn.Module) -> Iterator[None]:
+    """BatchNorm still normalises by the batch, but does not learn from it."""
+    norms = [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    tracked = [norm.track_running_stats for norm in norms]
+    for norm in norms:
+        norm.track_running_stats = False
+    try:
+        yield
+    finally:
+        for norm, tracks in zip(norms, tracked, strict=True):
+            norm.track_running_stats = tracks
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()

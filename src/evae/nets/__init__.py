@@ -1,0 +1,1 @@
+"""Encoders, decoders, posteriors, likelihoods and the coupling, as plain `torch.nn` parts."""

@@ -1,0 +1,64 @@
+"""Encoders, images → features, and decoders, latents → one raw output per pixel: Table 1's and the default ones."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from evae.nets.layers import CONV, CONV_TRANSPOSE, POOL, ChannelsLast, Shape, mlp, output_shape
+
+
+def dense_encoder(shape: Shape, widths: Sequence[int]) -> nn.Sequential:
+    return nn.Sequential(nn.Flatten(), *mlp([math.prod(shape), *widths]))
+
+
+def dense_decoder(shape: Shape, latent_dim: int, widths: Sequence[int]) -> nn.Sequential:
+    return nn.Sequential(*mlp([latent_dim, *widths]), nn.Linear(widths[-1], math.prod(shape)))
+
+
+def table1_conv_encoder(shape: Shape, widths: Sequence[int]) -> nn.Sequential:
+    """Convolution, pooling and convolution, each with stride 2, and one dense layer."""
+    dims = len(shape) - 1
+    first, second, features = widths
+    body = nn.Sequential(
+        ChannelsLast(),
+        CONV[dims](shape[0], first, 3, stride=2, padding=1),
+        POOL[dims](2, ceil_mode=True),
+        nn.ReLU(inplace=True),
+        CONV[dims](first, second, 3, stride=2, padding=1),
+        nn.ReLU(inplace=True),
+        nn.Flatten(),
+    )
+    return body.extend(mlp([*output_shape(body, shape), features]))
+
+
+def conv_encoder(shape: Shape, widths: Sequence[int]) -> nn.Sequential:
+    """Halves the image once for each width but the last, which is the number of features."""
+    body = nn.Sequential(ChannelsLast())
+    for inputs, outputs in itertools.pairwise([shape[0], *widths[:-1]]):
+        body.extend([CONV[len(shape) - 1](inputs, outputs, 3, stride=2, padding=1), nn.SiLU()])
+    body.append(nn.Flatten())
+    return body.extend([nn.Linear(*output_shape(body, shape), widths[-1]), nn.SiLU()])
+
+
+class ConvDecoder(nn.Module):
+    """The mirror image of `conv_encoder` with the same widths."""
+
+    def __init__(self, shape: Shape, latent_dim: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        dims, channels = len(shape) - 1, [*reversed(widths[:-1]), shape[0]]
+        coarse = [math.ceil(side / 2 ** (len(channels) - 1)) for side in shape[1:]]
+        self.crop = (..., *(slice(side) for side in shape[1:]))
+        self.layers = nn.Sequential(
+            nn.Linear(latent_dim, widths[-1]),
+            nn.SiLU(),
+            nn.Linear(widths[-1], channels[0] * math.prod(coarse)),
+            nn.Unflatten(1, (channels[0], *coarse)),
+            ChannelsLast(),
+        )
+        for inputs, outputs in itertools.pairwise(channels):
+            self.layers.extend([nn.SiLU(), CONV_TRANSPOSE[dims](inputs, outputs, 4, stride=2, padding=1)])
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self.layers(z)[self.crop]

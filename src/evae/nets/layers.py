@@ -1,0 +1,59 @@
+"""Building blocks that serve images and volumes alike."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]  # (channels, height, width) or (channels, depth, height, width)
+
+CONV = {2: nn.Conv2d, 3: nn.Conv3d}
+CONV_TRANSPOSE = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+POOL = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
+GLOBAL_POOL = {2: nn.AdaptiveMaxPool2d, 3: nn.AdaptiveMaxPool3d}
+
+
+def scaled(widths: Sequence[int], factor: float) -> list[int]:
+    return [max(4, round(width * factor)) for width in widths]
+
+
+def mlp(widths: Sequence[int]) -> nn.Sequential:
+    """Linear layers from each width to the next, each followed by a ReLU."""
+    pairs = itertools.pairwise(widths)
+    return nn.Sequential(*(layer for a, b in pairs for layer in (nn.Linear(a, b), nn.ReLU(inplace=True))))
+
+
+@torch.no_grad()
+def output_shape(network: nn.Module, shape: Shape) -> Shape:
+    was_training = network.training
+    result = network.eval()(torch.zeros(2, *shape))
+    network.train(was_training)
+    return tuple(result.shape[1:])
+
+
+class ChannelsLast(nn.Module):
+    """The memory order in which convolutions are fastest."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
+
+
+class Standardise(nn.Module):
+    """Subtracts the mean image and divides by the typical deviation from it, as measured on training images."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("deviation", torch.ones(()))
+
+    def adapt(self, images: Tensor) -> None:
+        self.mean.copy_(images.mean(0))
+        self.deviation.copy_((images - self.mean).square().mean().sqrt().clamp(min=1e-6))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation

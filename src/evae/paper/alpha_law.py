@@ -1,0 +1,109 @@
+"""What α does to an unsupervised EVAE with the default networks: the α law, and the paper's Hypothesis 1."""
+
+import statistics
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from evae.analysis.alpha import predicted_distance
+from evae.methods.networks import Networks
+from evae.methods.recipe import Recipe
+from evae.paper.cells import Cell, Row
+from evae.paper.figure3 import RATIOS
+from evae.paper.lab import Lab, in_groups, spread
+from evae.report import plots
+
+SETTINGS = {  # Title → data, options.
+    "MNIST, Gaussian": ("mnist", {"steps": 2000}),
+    "MNIST, Bernoulli": ("mnist", {"steps": 2000, "binarise": "fixed"}),
+    "CIFAR-10, Gaussian": ("cifar10", {"steps": 800, "batch_size": 64}),
+}
+WIDTHS = (0.5, 1.0, 2.0)
+SEEDS = 3
+
+
+def alpha_law(lab: Lab) -> str:
+    alphas, wanted = (0.0, *RATIOS), []
+    for data, options in SETTINGS.values():
+        subject = lab.subject(data)
+        judge = lab.judge(subject)
+        wanted += [Cell(subject, lab.config(keep_labels=0, alpha=alpha, **options), judge) for alpha in alphas]  # type: ignore[arg-type]
+    groups = dict(zip(SETTINGS, in_groups(lab.results(wanted), len(alphas)), strict=True))
+    with plots.chart(lab.out / "alpha-law.png", 3, len(groups), (4, 2.6)) as panels:
+        for (law, elbo, quality), (title, rows) in zip(panels.T, groups.items(), strict=True):
+            ratios, curve = [row["alpha"] / row["critical_alpha"] for row in rows], np.geomspace(0.01, 16, 200)
+            law.plot(curve, [predicted_distance(each, 1, rows[0]["pixel_variance"]) for each in curve], "k--", label="Formula")
+            for panel, keys in (
+                (law, {"decoder_distance": "Measured", "fixed_pattern": "Its fixed pattern"}),
+                (elbo, {"elbo_base": "Base", "elbo_scaffold": "Scaffold"}),
+                (quality, {"precision": "Precision", "recall": "Recall"}),
+            ):
+                for key, label in keys.items():
+                    panel.plot(ratios, [row[key] for row in rows], "o-", markersize=4, label=label)
+                panel.set_xscale("symlog", linthresh=0.01, linscale=0.5)
+            law.set(title=title, ylabel="‖δ‖²")
+            elbo.set(ylabel="ELBO, nats")
+            quality.set(ylabel="Samples from the prior", xlabel="α / α_c")
+    table = [
+        {
+            "Setting": title,
+            "α / α_c": row["alpha"] / row["critical_alpha"],
+            "‖δ‖², formula": row["predicted_decoder_distance"],
+            "‖δ‖²": row["decoder_distance"],
+            "Fixed pattern": row["fixed_pattern"],
+            "Latent distance": row["latent_distance"],
+            "ELBO, base": row["elbo_base"],
+            "ELBO, scaffold": row["elbo_scaffold"],
+            "Fréchet": row["frechet_distance"],
+            "Precision": row["precision"],
+            "Recall": row["recall"],
+            "Regime": row["regime"],
+        }
+        for title, rows in groups.items()
+        for row in rows
+    ]
+    return lab.publish("alpha-law", [{"setting": title} | row for title, rows in groups.items() for row in rows], table)
+
+
+def hypothesis1(lab: Lab) -> str:
+    data, options = SETTINGS["MNIST, Gaussian"]
+    subject, seeds = lab.subject(data), lab.seeds(SEEDS)
+    judge = lab.judge(subject)
+
+    def cells(**variant: object) -> list[Cell]:
+        return [Cell(subject, lab.config(keep_labels=0, seed=seed, **options, **variant), judge) for seed in seeds]  # type: ignore[arg-type]
+
+    groups = {}
+    for width in WIDTHS:
+        independent = cells(alpha=0.0, width=width)
+        rows = lab.results(independent + cells(alpha="diverse", width=width))
+        single = _width_of_one_vae(lab.model(independent[0]).module_.recipe, rows[0]["parameters"])
+        rows += lab.results(cells(method="vae", width=single))
+        for name, each in zip(("α = 0", "diverse", "One VAE"), in_groups(rows, len(seeds)), strict=True):
+            groups[width, name] = each
+    with plots.chart(lab.out / "hypothesis1.png", 1, 2) as (panels,):
+        for panel, key in zip(panels, ("recall", "precision"), strict=True):
+            for name in dict.fromkeys(name for _, name in groups):
+                means = [statistics.mean(row[key] for row in groups[width, name]) for width in WIDTHS]
+                panel.plot([f"×{width:g}" for width in WIDTHS], means, "o-", label=name)
+            panel.set(xlabel="Width", ylabel=key.capitalize(), ylim=(0, 1))
+    table: list[Row] = [
+        {
+            "Width": width,
+            "Model": name,
+            "Parameters": f"{rows[0]['parameters']:,}",
+            "Recall": spread(rows, "recall", digits=3),
+            "Precision": spread(rows, "precision", digits=3),
+            "Fréchet": spread(rows, "frechet_distance"),
+        }
+        for (width, name), rows in groups.items()
+    ]
+    return lab.publish("hypothesis1", [row for rows in groups.values() for row in rows], table)
+
+
+def _width_of_one_vae(recipe: Recipe, parameters: int) -> float:
+    def surplus(width: float) -> int:
+        return sum(each.numel() for each in Networks(replace(recipe, width=width)).vae("base").parameters()) - parameters
+
+    return round(brentq(surplus, recipe.width, 3 * recipe.width, xtol=1e-3), 2)

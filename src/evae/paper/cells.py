@@ -1,0 +1,116 @@
+"""One training run of an experiment and its measurements, made once and then read back."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evae.analysis import alpha
+from evae.config import Config
+from evae.data import splits
+from evae.data.dataset import Dataset
+from evae.estimator import Estimator, load
+from evae.progress import log
+from evae.report import files
+from evae.run import MANIFEST
+
+Row = dict[str, Any]
+
+_RESULT = "result.json"
+_LIKELIHOOD_IMAGES = 500
+_PAIRS = 100
+_STEPS = 9
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The images that cells train on, and those that they are measured on."""
+
+    name: str
+    train: Dataset
+    test: Dataset
+
+    def stamp(self) -> str:
+        parts = [array.tobytes() for data in (self.train, self.test) for array in (data.digests, data.labels)]
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Cell:
+    subject: Subject
+    config: Config
+    judge: Path | None = None  # The run in whose features samples are judged.
+    labelled_only: bool = False  # Leave the unlabelled images out altogether.
+    probe: bool = False  # Fit a linear classifier on the base's latents.
+
+    def folder(self, out: Path) -> Path:
+        """Named by all that decides the result, so that no other experiment's result is taken for this one's."""
+        config, judge = replace(self.config, device=Config.device), self.judge and self.judge.name
+        identity = json.dumps([self.subject.stamp(), asdict(config), judge, self.labelled_only, self.probe])
+        title = f"alpha-{alpha_text(config.alpha)}" if config.method == "evae" else config.method
+        return out / "runs" / f"{title}-seed{config.seed}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def alpha_text(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def saved_result(folder: Path) -> Row | None:
+    return json.loads((folder / _RESULT).read_bytes()) if (folder / _RESULT).exists() else None
+
+
+def complete(cell: Cell, folder: Path) -> None:
+    """Trains the cell, or resumes it, and measures it."""
+    config, train = cell.config, cell.subject.train
+    if config.keep_labels and (cell.labelled_only or cell.probe):
+        train = splits.keep_labels(train, config.keep_labels, config.seed)
+    labelled = train.take(train.labels >= 0) if cell.labelled_only or cell.probe else train
+    model = Estimator.from_config(config)
+    model.fit(labelled if cell.labelled_only else train, out=folder, resume=(folder / MANIFEST).exists())
+    row = {"data": cell.subject.name, "method": config.method, "preset": config.preset, "seed": config.seed}
+    row |= {name: model.summary_[name] for name in ("labelled", "images", "steps", "seconds")}
+    row |= {"width": config.width, "parameters": sum(each.numel() for each in model.module_.parameters())}
+    row |= _measures(model, cell.subject.test, load(cell.judge, device=config.device) if cell.judge else None)
+    if cell.probe:
+        row["probe_error"] = _probe_error(model, labelled, cell.subject.test)
+    files.write(folder / _RESULT, json.dumps(row, indent=1).encode())
+    log.info(f"Finished {folder.name}.")
+
+
+def _measures(model: Estimator, test: Dataset, judge: Estimator | None) -> Row:
+    found = model.evaluate(test, likelihood_images=_LIKELIHOOD_IMAGES, judge=judge)
+    if model.model_.config.method == "evae":
+        rows = np.random.default_rng(0).permutation(len(test))
+        found |= alpha.diagnose(model.model_, test.images[rows[:1000]])
+        found |= {"kernel": model.module_.recipe.kernel, "alpha_given": alpha_text(model.alpha)}
+        pairs = zip(rows[:_PAIRS], np.roll(rows[:_PAIRS], 1), strict=True)
+        distances = [interpolation_distance(model, test.images[a], test.images[b]) for a, b in pairs]
+        found["interpolation_distance"] = float(np.mean(distances))
+    row = {}
+    for name, value in found.items():
+        if isinstance(value, dict) and name != "per_class":
+            row |= {f"{name}_{role}": each for role, each in value.items()}
+        elif name not in ("per_class", "images", "labelled", "skipped", "accuracy", "labelled_in_training"):
+            row[name] = value
+    return row
+
+
+def interpolation_distance(model: Estimator, a: np.ndarray, b: np.ndarray) -> float:
+    """The squared distance between the two decoders' images, in intensities of 0-1, averaged along the way."""
+    base, scaffold = model.interpolate(a, b, _STEPS, "both")
+    prep = model.model_.preprocessing
+    return float(np.square((base - scaffold) / (prep.high - prep.low)).sum() / _STEPS)
+
+
+def _probe_error(model: Estimator, labelled: Dataset, test: Dataset) -> float:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    base = slice(model.module_.recipe.latent_dim)
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    probe.fit(model.transform(labelled)[:, base], np.array(labelled.classes)[labelled.labels])
+    return 1 - probe.score(model.transform(test)[:, base], np.array(test.classes)[test.labels])

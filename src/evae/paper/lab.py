@@ -1,0 +1,112 @@
+"""Where an experiment gets its data and budgets, runs its cells and leaves its results."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from evae.config import Config
+from evae.data.reading import read
+from evae.errors import EvaeError, check_range
+from evae.estimator import Estimator, load
+from evae.paper import cells
+from evae.paper.cells import Cell, Row, Subject
+from evae.progress import log
+from evae.report import files
+
+_LANDMARKS = {"mnist": "train-images?idx3*", "cifar10": "data_batch_1.bin"}
+_QUICK_STEPS = 6
+_QUICK_LABELS = 100
+_JUDGE_STEPS = 1000
+
+
+@dataclass
+class Lab:
+    """`quick` swaps in the built-in digits, a few steps and one seed. `scale` multiplies every shortened budget."""
+
+    out: Path
+    data: Path | None = None
+    quick: bool = False
+    scale: float = 1.0
+    jobs: int = 1
+    device: str = Config.device
+    _subjects: dict[str, Subject] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_range("scale", self.scale, 0.001, 10_000)
+        check_range("jobs", self.jobs, 1, 256)
+
+    def subject(self, name: str) -> Subject:
+        name = "digits" if self.quick else name
+        if name not in self._subjects:
+            source = name if self.quick or self.data is None else _find(self.data, name)
+            self._subjects[name] = Subject(name, read(source), read(source, split="test"))
+        return self._subjects[name]
+
+    def seeds(self, count: int) -> range:
+        return range(1 if self.quick else count)
+
+    def config(self, *, steps: int | None = None, minutes: float | None = None, **options: Any) -> Config:
+        if self.quick:
+            steps, minutes = _QUICK_STEPS * (1 if steps or minutes else 2), None
+            if options.get("keep_labels"):
+                options["keep_labels"] = min(options["keep_labels"], _QUICK_LABELS)
+        else:
+            steps, minutes = steps and max(1, round(steps * self.scale)), minutes and minutes * self.scale
+        return Config(steps=steps, minutes=minutes, device=self.device, **options)
+
+    def judge(self, subject: Subject) -> Path:
+        """A classifier trained on all labels, apart from any generator."""
+        cell = Cell(subject, self.config(method="supervised", steps=_JUDGE_STEPS, seed=1000))
+        self.results([cell])
+        return cell.folder(self.out)
+
+    def results(self, wanted: Sequence[Cell]) -> list[Row]:
+        """One row for each cell. Finished ones are not run again."""
+        folders = [cell.folder(self.out) for cell in wanted]
+        missing = {folder: cell for folder, cell in zip(folders, wanted, strict=True) if not cells.saved_result(folder)}
+        log.info(f"{len(set(folders)) - len(missing)} of {len(set(folders))} runs are already finished.")
+        joblib.Parallel(min(self.jobs, len(missing)) or 1, batch_size=1)(
+            joblib.delayed(cells.complete)(cell, folder) for folder, cell in missing.items()
+        )
+        return [cells.saved_result(folder) or {} for folder in folders]
+
+    def model(self, cell: Cell) -> Estimator:
+        return load(cell.folder(self.out), device=self.device)
+
+    def publish(self, name: str, rows: Sequence[Row], table: Sequence[Row], remark: str = "") -> str:
+        """Writes the raw rows as CSV and the table as Markdown, which it returns."""
+        header = list(dict.fromkeys(key for row in rows for key in row))
+        files.write_csv(self.out / f"{name}.csv", header, ([row.get(key) for key in header] for row in rows))
+        lines = [list(table[0]), ["---"] * len(table[0]), *([shown(each) for each in row.values()] for row in table)]
+        quick = "A quick form on the built-in digits: it tests the code, and says nothing of the paper." * self.quick
+        text = "\n\n".join(filter(None, ["\n".join(f"| {' | '.join(line)} |" for line in lines), remark, quick]))
+        files.write(self.out / f"{name}.md", (text + "\n").encode())
+        return text
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"
+    return "" if value is None else str(value)
+
+
+def spread(rows: Sequence[Row], key: str, factor: float = 1.0, digits: int = 1) -> str:
+    """The mean, and over several seeds the standard deviation."""
+    values = [factor * row[key] for row in rows]
+    deviation = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{digits}f}{deviation}"
+
+
+def in_groups(rows: Sequence[Row], size: int) -> list[Sequence[Row]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _find(folder: Path, name: str) -> Path:
+    for depth in range(3):
+        if found := sorted(folder.glob("*/" * depth + _LANDMARKS[name])):
+            return found[0].parent
+    raise EvaeError(f"{folder} does not hold {name}: no {_LANDMARKS[name]} is in it. Drop --data to download it.")

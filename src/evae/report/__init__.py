@@ -1,0 +1,1 @@
+"""Tables, pictures and pages for people to read."""

@@ -1,0 +1,32 @@
+"""How far through its steps or its minutes a run is."""
+
+import time
+from dataclasses import dataclass
+
+_CLOSING_SECONDS = 2.0  # Kept for the last save, the summary and the interpreter's exit.
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Either `steps` or `minutes`. Minutes count from `started`, a reading of `time.monotonic`."""
+
+    steps: int | None
+    minutes: float | None
+    started: float
+
+
+class Clock:
+    def __init__(self, budget: Budget, progress: float) -> None:
+        """`progress` is what earlier sittings have done."""
+        self.steps, self.first, self.began = budget.steps, progress, time.monotonic()
+        allowed = 60 * (budget.minutes or 0) * (1 - progress)
+        # Where start-up has eaten the budget, some training is still worth more than none.
+        self.seconds = max(allowed - (self.began - budget.started) - _CLOSING_SECONDS, allowed / 5, 1e-3)
+
+    def progress(self, step: int) -> float:
+        if self.steps is not None:
+            return min(1.0, step / self.steps)
+        return min(1.0, self.first + (1 - self.first) * (time.monotonic() - self.began) / self.seconds)
+
+    def seconds_left(self, progress: float) -> float:
+        return (time.monotonic() - self.began) * (1 - progress) / max(progress - self.first, 1e-9)
