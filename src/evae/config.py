@@ -33,6 +33,7 @@ class Config:
     alpha: float | str = _option("align", "The coupling: a number, align, diverse, or 2c for twice the critical value.")
     latent_dim: int | None = _option(None, "Latent variables of each VAE.", int, (1, 512))
     likelihood: str | None = _option(None, "The decoders' distribution.", allowed=("bernoulli", "gaussian", "lowrank"))
+    sigmoid: bool | None = _option(None, "Whether a Gaussian decoder's mean goes through a sigmoid.", bool)
     sigma: float | None = _option(None, "A Gaussian decoder's deviation, on intensities in 0-1.", float, (1e-3, 10))
     kernel: str | None = _option(None, "The coupling's bandwidths.", allowed=("scaled", "paper"))
     update: str | None = _option(None, "`alternating` is Algorithm 1.", allowed=("joint", "alternating"))

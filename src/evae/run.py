@@ -8,17 +8,19 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
 from evae.errors import EvaeError
+
+T = TypeVar("T")
 
 FORMAT = 1
 MANIFEST = "run.json"
@@ -81,8 +83,18 @@ def save(folder: Path, run: Run) -> None:
 def load(folder: Path) -> Run:
     if not (folder / MANIFEST).is_file():
         raise EvaeError(f"There is no run in {folder}: it has no {MANIFEST}. Give the folder that `evae fit` wrote.")
+    while True:
+        manifest = (folder / MANIFEST).read_bytes()
+        try:
+            return _load(folder, manifest)
+        except EvaeError:
+            if (folder / MANIFEST).read_bytes() == manifest:  # Otherwise training has just saved a newer one.
+                raise
+
+
+def _load(folder: Path, manifest: bytes) -> Run:
     with damage_reported(folder):
-        description = json.loads((folder / MANIFEST).read_bytes())
+        description = json.loads(manifest)
         version, files = description.pop("format"), description.pop("files")
     if version != FORMAT:
         raise EvaeError(f"{folder} has run format {version}, and this release reads format {FORMAT}. Upgrade evae.")
@@ -105,6 +117,11 @@ def damage_reported(folder: Path) -> Iterator[None]:
     except Exception as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise EvaeError(f"The run in {folder} is damaged ({cause}). Restore a copy, or train it again.") from error
+
+
+def rebuilt(kind: Callable[..., T], fields: dict[str, Any], **parts: Any) -> T:
+    """A frozen dataclass from its JSON form, in which tuples became lists."""
+    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()} | parts)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -22,9 +22,8 @@ def diagnose(model: Model, images: np.ndarray) -> dict[str, Any]:
     assert isinstance(method, EncapsulatedVAE)
 
     def of_batch(x: Tensor) -> Tensor:
-        y = method.condition(x)
-        b, s = (vae(x, y) for vae in method.vaes.values())
-        x_b, x_s = (vae.likelihood.mean(each.output[0]) for vae, each in zip(method.vaes.values(), (b, s), strict=True))
+        b, s = (vae(x) for vae in method.vaes.values())
+        x_b, x_s = b.mean[0], s.mean[0]
         squares = [
             (one - other).square().sum(1) for one, other in ((b.z[0], s.z[0]), (x_b, x.flatten(1)), (x_s, x.flatten(1)))
         ]

@@ -21,9 +21,9 @@ def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarra
     shares = method.recipe.shares.to(model.device)
 
     def of_batch(x: Tensor) -> Tensor:
-        y, results = method.condition(x), []
+        results = []
         for vae in method.vaes.values():
-            q = vae.encode(x, y)
+            q = vae.encode(x)
             sizes = [min(_SAMPLES_AT_ONCE, samples - done) for done in range(0, samples, _SAMPLES_AT_ONCE)]
             weights = torch.cat([vae.log_weights(x, q, shares, size) for size in sizes])
             results.append(torch.stack([weights.mean(0), weights.logsumexp(0) - math.log(samples)], 1))

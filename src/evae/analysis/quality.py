@@ -4,6 +4,7 @@ The Fréchet distance here is not FID: that name belongs to Inception's features
 """
 
 import numpy as np
+from scipy import linalg
 from scipy.spatial.distance import cdist
 
 NEIGHBOURS = 3
@@ -13,10 +14,15 @@ def frechet_distance(real: np.ndarray, generated: np.ndarray) -> float:
     """Squared, between Gaussians fitted to the two sets of features."""
     a, b = ((rows - rows.mean(0)).astype(np.float64) / np.sqrt(len(rows) - 1) for rows in (real, generated))
     # With covariances AᵀA and BᵀB, the trace of their product's root is the nuclear norm of ABᵀ, also at low rank.
-    overlap = np.linalg.norm(np.linalg.qr(a, mode="r") @ np.linalg.qr(b, mode="r").T, "nuc")
+    overlap = linalg.svdvals(_triangle(a) @ _triangle(b).T).sum()
     return float(
         np.square(real.mean(0) - generated.mean(0)).sum() + np.square(a).sum() + np.square(b).sum() - 2 * overlap
     )
+
+
+def _triangle(rows: np.ndarray) -> np.ndarray:
+    """A small matrix with the same AᵀA."""
+    return linalg.qr(rows, mode="economic")[1]
 
 
 def precision_recall(real: np.ndarray, generated: np.ndarray) -> tuple[float, float]:

@@ -22,7 +22,9 @@ Run = Annotated[Path, Argument(help="The folder that `fit` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Slices = Annotated[bool, Option("--slices", help="Train on the slices of volumes.")]
-Standardise = Annotated[bool, Option(help="Standardise a 4D file's voxels within each run.")]
+Standardise = Annotated[
+    bool | None, Option(help="Standardise voxels within each run. [default: for several runs of fMRI]")
+]
 Command = Callable[..., None]
 
 

@@ -25,7 +25,7 @@ def sweep(
     out: Out,
     jobs: Jobs = 1,
     slices: Slices = False,
-    standardise: Standardise = True,
+    standardise: Standardise = None,
     source: Source,
     config: Config,
 ) -> None:

@@ -44,7 +44,7 @@ def check(
     out: Annotated[Path, Option(help="Where to write the contact sheet.")] = Path("evae-check.png"),
     size: Annotated[int | None, Option(help="As for `fit`.")] = None,
     slices: Slices = False,
-    standardise: Standardise = True,
+    standardise: Standardise = None,
     as_json: Json = False,
 ) -> None:
     """What would be read, skipped or is suspect, and a contact sheet of what the model sees."""
@@ -83,7 +83,7 @@ def fit(
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     slices: Slices = False,
-    standardise: Standardise = True,
+    standardise: Standardise = None,
     as_json: Json = False,
     source: Source,
     config: Config,

@@ -128,5 +128,5 @@ def interpolate(
         if (id := matcher.find(text)) is None:
             raise EvaeError(f"No readable image has the id {text!r}. An id is a path within the data, or a row number.")
         ends.append(dataset.images[dataset.ids.index(id)])
-    pictures.write_interpolation(out, model.interpolate(*ends, steps=steps, decoder="both"), model.model_.preprocessing)
+    pictures.write_interpolation(out, model.interpolate(ends[0], ends[1], steps, "both"), model.model_.preprocessing)
     print(f"Wrote {out}.")

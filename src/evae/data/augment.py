@@ -14,7 +14,8 @@ class Augmentation:
     shift: float = 0.0  # Share of a side. Like `flip`, it is part of the weak view.
     flip: bool = False
     warped: float = 0.0  # Share of images that are rotated, sheared, zoomed and bent.
-    warp: float = 1.0
+    turn: float = 0.26  # Radians.
+    stretch: float = 0.15
     bend: float = 0.0
     light: float = 0.0  # Brightness, contrast and colour.
     cutout: float = 0.0  # Share of a side.
@@ -38,10 +39,12 @@ class Augmentation:
     def _moved(self, x: Tensor, strength: Tensor) -> Tensor:
         n, dims = len(x), x.ndim - 2
         sides = torch.stack([x.new_full((), side) for side in reversed(x.shape[2:])])  # In the grid's x, y, z order.
-        amount = (self.warp * strength * (torch.rand_like(strength) < self.warped))[:, None, None]
-        turn, identity = _uniform(x, n, dims, dims).tril(-1), torch.eye(dims, device=x.device)
-        change = 0.26 * (turn - turn.mT) + 0.15 * _uniform(x, n, dims, dims) + 0.1 * _uniform(x, n, 1, 1) * identity
-        matrix = (identity + amount * change) * sides / sides[:, None]
+        amount = (strength * (torch.rand_like(strength) < self.warped))[:, None, None]
+        angles, identity = amount * self.turn * _uniform(x, n, dims, dims).tril(-1), torch.eye(dims, device=x.device)
+        small = (angles - angles.mT) / 16
+        rotation = torch.linalg.matrix_power(identity + small + small @ small / 2, 16)  # The matrix exponential.
+        stretch = amount * self.stretch * (_uniform(x, n, dims, dims) + 0.7 * _uniform(x, n, 1, 1) * identity)
+        matrix = (identity + stretch) @ rotation * sides / sides[:, None]
         if self.flip:
             matrix[:, 0] *= 2 * (_uniform(x, n, 1) > 0) - 1
         shift = (_uniform(x, n, dims) * sides * self.shift).round() * 2 / sides  # Whole pixels, which do not blur.
@@ -87,14 +90,16 @@ def choose(x: Tensor, labelled: Tensor, labels: Tensor, *, registered: bool, fli
     if flip is None:
         # Grey images are never mirrored unasked: they are mostly writing or scans, where left is not right.
         flip = colour and _is_symmetric(x, labels.new_zeros(len(x))) and _is_symmetric(labelled, labels)
-    if _is_drawing(x):
-        return Augmentation(shift=0.11, flip=flip, warped=1, warp=1.0, bend=0.05, light=0.6, cutout=0.3)
+    if x.ndim == 5:  # Volumes are measurements: sizes and intensities mean something, and a lesion must not be cut out.
+        return Augmentation(shift=0.1, flip=flip, warped=1, stretch=0.05)
+    if is_drawing(x):
+        return Augmentation(shift=0.11, flip=flip, warped=1, bend=0.05, light=0.6, cutout=0.3)
     if colour:
         return Augmentation(shift=0.11, flip=flip, warped=0.25, light=0.6, cutout=0.3)
     return Augmentation(shift=0.08, flip=flip, warped=0.5, light=0.3, cutout=0.2)
 
 
-def _is_drawing(x: Tensor) -> bool:
+def is_drawing(x: Tensor) -> bool:
     """Shapes on a plain ground: most pixels are near one of the two ends of the range."""
     return bool(((x - 0.5).abs() > 0.35).float().mean() > 0.6)
 

@@ -12,6 +12,7 @@ from evae.errors import EvaeError, some
 _ID = re.compile(r"(file|image|img|scan|sample|volume|picture|photo)s?(file)?(name|path|id|index)?|path|id|index|row")
 _LABEL = re.compile(r"(label|class|diagnosis|category|target|finding|dx)(s|es)?(name|label|id)?")
 _SPLIT = re.compile("split|set|subset|partition")
+_FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _HEADER_WITHIN = 50  # Rows.
 _TRIED_IDS = 200
 
@@ -88,12 +89,13 @@ def _key(name: str) -> str:
 def _with_header(raw: Table, wanted: Wanted, matcher: Matcher) -> _Table | None:
     rows = {line: row for line, row in enumerate(raw, start=1) if any(cell.strip() for cell in row)}
     given = {_key(name) for name in vars(wanted).values() if name}
+    width = max(map(len, rows.values()), default=0)
     header, start, best = None, 0, 0
     for line, row in list(rows.items())[:_HEADER_WITHIN]:
         keys = [_key(cell) for cell in row if cell.strip()]
         roles = [any(map(pattern.fullmatch, keys)) for pattern in (_ID, _LABEL)]
         score = sum(roles) + len(given.intersection(keys))
-        if len(keys) < 2:
+        if len(keys) < min(2, width):  # A title.
             continue
         if not score and any(matcher.candidates(cell) for cell in row if cell.strip()):
             if best:
@@ -128,6 +130,11 @@ def _columns(table: _Table, wanted: Wanted, matcher: Matcher) -> Columns:
     for line, row in table.rows.items():
         if any(cell.strip() for cell in row[len(table.header) :]):
             raise EvaeError(f"line {line} has more cells than the header. Put quotes around a name with a comma.")
+    for line, cell in zip(table.rows, table.cells(labels[0]) if labels else (), strict=False):
+        if "\n" in cell.strip() and re.search(r"[,;\t]", cell):
+            raise EvaeError(f"the label on line {line} runs over several rows. Look for a quotation mark left open.")
+        if _FORMULA_ERROR.fullmatch(cell.strip()):
+            raise EvaeError(f"the label on line {line} is the spreadsheet error {cell}. Mend it, or empty the cell.")
     return Columns(list(table.rows), *map(table.column, (id, labels[0] if labels else None, group, split)))
 
 

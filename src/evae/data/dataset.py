@@ -20,7 +20,7 @@ class Reading:
 
     shape: tuple[int, ...] | None = None  # (*space, channels); None leaves it to the files.
     slices: bool = False
-    standardise: bool = True
+    standardise: bool | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +97,7 @@ def from_arrays(images: Any, y: Any = None) -> Dataset:
     labels, classes = encode_labels(np.full(len(images), UNLABELLED) if y is None else y)
     if len(labels) != len(images):
         raise EvaeError(f"There are {len(images):,} images but {len(labels):,} labels. Use -1 for an unlabelled image.")
-    skipped = {}
+    skipped: dict[str, str] = {}
     if images.dtype.kind == "f":
         for part in storage.chunks(images):
             finite = np.isfinite(images[part]).all(tuple(range(1, images.ndim)))

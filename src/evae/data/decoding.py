@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from evae.config import SIZES
 from evae.data import axes, formats
@@ -45,6 +45,7 @@ class Chunk:
     counts: list[int] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
     time_series: list[str] = field(default_factory=list)
+    read_in_part: list[str] = field(default_factory=list)
 
 
 def in_parallel(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
@@ -148,8 +149,9 @@ def _decode_chunk(root: str, shape: tuple[int, ...], job: list[tuple[str, list[s
             samples = result if isinstance(result, str) else _conformed(result.samples, shape)
             if isinstance(samples, str):
                 chunk.problems[id], samples = samples, np.zeros((1, *shape), np.uint8)
-            elif isinstance(result, Decoded) and result.is_time_series:
-                chunk.time_series.append(id)
+            elif isinstance(result, Decoded):
+                chunk.time_series += [id] * result.is_time_series
+                chunk.read_in_part += [id] * result.has_more
             chunk.arrays.append(samples)
             chunk.counts.append(len(samples))
     if all(array.dtype == chunk.arrays[0].dtype for array in chunk.arrays):
@@ -160,6 +162,8 @@ def _decode_chunk(root: str, shape: tuple[int, ...], job: list[tuple[str, list[s
 def _decode(root: str, item: Item) -> Decoded | str:
     try:
         decoded = formats.decode([f"{root}/{path}" for path in item.paths])
+    except UnidentifiedImageError:
+        return "it is not an image, or it is damaged"
     except Exception as error:  # A damaged file can make a decoder raise anything.
         return str(error).partition("\n")[0].replace(f"{root}/", "").rstrip(".") or type(error).__name__
     if decoded.samples.dtype.kind == "f" and not np.isfinite(decoded.samples).all():

@@ -39,6 +39,8 @@ def read_files(source: Path, reading: Reading, size: int | None, *, folder_class
             ids, groups = [str(row) for row in range(len(images))], None
     if listing.unsupported:
         notes.append(f"Passed over files in formats that evae does not read: {some(sorted(listing.unsupported))}.")
+    if index.read_in_part:
+        notes.append(f"Only the first image or stack was read of files that hold several: {some(index.read_in_part)}.")
     if index.white:
         notes.append(f"The files differ in bit depth: 8-bit images were stretched to 0-{index.white:g}.")
     data = Dataset(

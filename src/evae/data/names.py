@@ -12,16 +12,15 @@ from evae.data import formats
 from evae.data.dataset import positions
 from evae.errors import EvaeError, some
 
-_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{0,30}|,0{1,2})?")
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{0,30}([eE][+-][0-9]{1,2})?|,0{1,2})?")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def tidy(text: str) -> str:
     """Without stray spaces, and without the apostrophe that keeps a spreadsheet from running it."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
-    text = " ".join(text.split())
+    text = " ".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).split())
     return text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_STARTS) else text
 
 
@@ -31,11 +30,11 @@ def as_number(text: str) -> Decimal | None:
 
 def folded(text: str) -> str:
     """Equal for `Tumor` and `tumor `, and for `1`, `01` and `1.0`."""
-    text = tidy(text)
+    text = tidy(text).translate(_FULL_WIDTH)
     number = as_number(text)
     if number is None:
         return text.casefold()
-    return str(int(number)) if number == int(number) else str(number).rstrip("0")
+    return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
 
 
 def classes_from_text(texts: Sequence[str]) -> tuple[np.ndarray, list[str], list[str]]:

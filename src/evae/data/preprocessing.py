@@ -3,7 +3,7 @@
 import base64
 import math
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from evae.data import axes, storage
 from evae.data.dataset import Dataset, Reading
 from evae.errors import EvaeError
+from evae.run import rebuilt
 
 _WHITES = (1, 255, 65535)  # The conventions that pictures come in.
 _LEVELS = 65535  # Rounding to this grid makes the three conventions give identical tensors.
@@ -58,10 +59,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Preprocessing":
-        def frozen(values: dict[str, Any]) -> dict[str, Any]:
-            return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
-
-        return cls(**frozen(fields) | {"reading": Reading(**frozen(fields["reading"]))})
+        return rebuilt(cls, fields, reading=rebuilt(Reading, fields["reading"]))
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -70,7 +68,7 @@ class Preprocessing:
 
     @property
     def file_reading(self) -> Reading:
-        return replace(self.reading, shape=self.input_shape)
+        return Reading(self.input_shape, self.reading.slices, bool(self.reading.standardise))
 
     @cached_property
     def mask(self) -> Tensor | None:
@@ -112,9 +110,9 @@ class Preprocessing:
             white = 255
         elif white and high > 16 * white:
             white = 255 if high <= 400 else 65535 if high > 65535 / 4 else white
-        elif white and high <= 1.5 and (images.dtype.kind in "fb" or self.two_valued):
+        elif white and 0.25 < high <= 1.5 and (images.dtype.kind in "fb" or self.two_valued):
             white = 1
-        elif white == 65535 and high <= 255 and images.dtype != np.uint16:
+        elif white == 65535 and 64 <= high <= 255 and images.dtype not in (np.uint16, np.int16):
             white = 255
         gain = self.white / white if self.white and white else 1.0
         pictures_for_measurements = white and not self.white and not 64 < span <= 512
@@ -157,14 +155,15 @@ class Images:
             raw = self._tensor(self.array[rows]).to(self.device, non_blocking=True)
         else:
             raw = self.resident[torch.from_numpy(rows).to(self.device, non_blocking=True)]
-        x = raw.movedim(-1, 1).float().mul(self.scale).add_(self.offset).round_().div_(_LEVELS)
+        x = raw.movedim(-1, 1).to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        x.mul_(self.scale).add_(self.offset).round_().div_(_LEVELS)
         if self.preprocessing.binarise:
             x = (x > (0.5 if self.preprocessing.binarise == "fixed" else torch.rand_like(x))).float()
         return x if self.mask is None else x.where(self.mask, min(max(self.offset / _LEVELS, 0), 1))
 
     @staticmethod
     def _tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, "CWE"))
+        return torch.from_numpy(np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "W", "E"]))
 
 
 def _range(images: np.ndarray) -> tuple[float, float]:

@@ -1,7 +1,8 @@
 """`evae.read`: any supported input as a `Dataset`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from evae.config import SIZES
 from evae.data import formats, named, packed, splits, timeseries
 from evae.data.columns import Wanted
 from evae.data.dataset import Dataset, Reading
-from evae.data.files import read_files
+from evae.data.files import file_of, read_files
 from evae.data.names import folded
 from evae.data.sheets import NoMatchError, apply_sheet
 from evae.errors import EvaeError, check_range, some
@@ -45,7 +46,7 @@ def read(
     mask: PathLike | None = None,
     size: int | None = None,
     slices: bool = Reading.slices,
-    standardise: bool = Reading.standardise,
+    standardise: bool | None = Reading.standardise,
 ) -> Dataset:
     """Read a folder, a file or a named data set. `docs/data.md` describes each form and keyword.
 
@@ -62,26 +63,21 @@ def fulfil(request: Request, reading: Reading) -> Dataset:
     if request.size is not None:
         check_range("size", request.size, *SIZES)
     data = _open(request, reading)
-    from_files = data.reading.shape is not None
-    numbered_by_split = not from_files and "/" in data.ids[0]
+    numbered_by_split = _is_numbered_by_split(data)
     if request.labels is not None:
-        split = next((name for name in request.splits if name in data.splits), None) if numbered_by_split else None  # type: ignore[operator]
-        try:
-            data = apply_sheet(data, Path(request.labels), request.columns, split)
-        except NoMatchError:
-            if reading.slices or reading.shape or len(data.reading.shape or ()) < 4:
-                raise
-            return fulfil(request, replace(reading, slices=True))  # The sheet may label a series slice by slice.
+        data = _labelled(
+            data, request, reading, partial(apply_sheet, path=Path(request.labels), wanted=request.columns)
+        )
     if request.mask is not None:
         data = replace(data, mask=timeseries.read_mask(Path(request.mask), data))
-    if data.registered and reading.standardise:
-        data = timeseries.standardised(data)
+    if data.registered or reading.standardise:
+        data = timeseries.standardised_if(data, reading.standardise)
     data = splits.select(data, request.splits, _ignored(data, request.ignore))
     if not len(data) and not data.skipped:
         raise EvaeError(f"No images are left in {request.source}.")
     if numbered_by_split and request.splits != ("all",):
         data = _renamed(data)
-    return replace(data, reread=partial(fulfil, request) if from_files else None)
+    return replace(data, reread=partial(fulfil, request) if data.reading.shape else None)
 
 
 def _open(request: Request, reading: Reading) -> Dataset:
@@ -98,6 +94,30 @@ def _open(request: Request, reading: Reading) -> Dataset:
     if not path.is_dir() and not path.name.lower().endswith(formats.SUFFIXES) and not formats.is_dicom(str(path)):
         raise EvaeError(f"{path} is not a kind of file that evae reads. Give images, .npy, .npz, IDX or CIFAR batches.")
     return read_files(path, reading, request.size, folder_classes=request.labels is None)
+
+
+def _is_numbered_by_split(data: Dataset) -> bool:
+    return data.reading.shape is None and "/" in data.ids[0]
+
+
+def _labelled(data: Dataset, request: Request, reading: Reading, apply: Callable[..., Dataset]) -> Dataset:
+    """A sheet names images. Failing that, it names the folders that hold them, or the slices of DICOM series."""
+    if _is_numbered_by_split(data) and data.splits is not None:
+        prefix = next((f"{name}/" for name in request.splits if name in data.splits), "")
+        return apply(data, names_of=lambda id: [id.removeprefix(prefix)] if id.startswith(prefix) else [])
+    try:
+        return apply(data, names_of=_own_names)
+    except NoMatchError:
+        with suppress(NoMatchError):
+            return apply(data, names_of=lambda id: [id[:end] for end, letter in enumerate(id) if letter == "/"])
+        if reading.shape is None and len(data.reading.shape or ()) == 4:
+            with suppress(NoMatchError):
+                return apply(_open(request, replace(reading, slices=True)), names_of=_own_names)
+        raise
+
+
+def _own_names(id: str) -> set[str]:
+    return {id, file_of(id)}
 
 
 def _ignored(data: Dataset, names: tuple[str, ...]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A label sheet's rows applied to a data set's images."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import numpy as np
 
 from evae.data.columns import Columns, Wanted, read_columns
 from evae.data.dataset import Dataset
-from evae.data.files import file_of
 from evae.data.names import Matcher, classes_from_text, folded, tidy
 from evae.data.splits import SPLIT_NAMES
 from evae.errors import EvaeError, some
@@ -18,28 +18,26 @@ class NoMatchError(EvaeError):
     """No row of the sheet names an image."""
 
 
-def apply_sheet(data: Dataset, path: Path, wanted: Wanted, split: str | None = None) -> Dataset:
-    """Replaces the labels. `split` is the one whose row numbers the sheet gives, where each split has its own."""
+def apply_sheet(data: Dataset, path: Path, wanted: Wanted, names_of: Callable[[str], Iterable[str]]) -> Dataset:
+    """Replaces the labels. `names_of` gives the names by which the sheet may refer to an id."""
     rows_of = defaultdict(list)
     for row, id in enumerate(data.ids):
-        if split is None:
-            for name in {id, file_of(id)}:
-                rows_of[name].append(row)
-        elif id.startswith(f"{split}/"):
-            rows_of[id.removeprefix(f"{split}/")].append(row)
+        for name in names_of(id):
+            rows_of[name].append(row)
     matcher = Matcher(list(rows_of))
     columns = read_columns(path, wanted, matcher)
     ids = _ids(columns, list(rows_of), path)
-    targets, unmatched = {}, []
+    targets: dict[int, list[int]] = {}
+    unmatched: list[str] = []
     for entry, (line, text) in enumerate(zip(columns.lines, ids, strict=True)):
         try:
-            id = matcher.find(text) if text.strip() else None
+            found = matcher.find(text) if text.strip() else None
         except EvaeError as error:
             raise EvaeError(f"In {path}, line {line}: {error}") from None
-        if id is None:
+        if found is None:
             unmatched.append(f"{text!r} (line {line})")
         else:
-            targets[entry] = rows_of[id]
+            targets[entry] = rows_of[found]
     if not targets:
         raise NoMatchError(
             f"No row of {path} names an image. It has {some(unmatched, 2)}; images are like {data.ids[0]!r}."
@@ -48,7 +46,7 @@ def apply_sheet(data: Dataset, path: Path, wanted: Wanted, split: str | None = N
         data = data.noting(f"{len(unmatched):,} rows of {path.name} match no image: {some(unmatched)}.")
 
     def spread(cells: list[str], what: str) -> list[str]:
-        values, lines = [""] * len(data), {}
+        values, lines = [""] * len(data), [0] * len(data)
         for entry, rows in targets.items():
             for row in rows if tidy(cells[entry]) else ():
                 if values[row] and folded(values[row]) != folded(cells[entry]):
@@ -75,7 +73,7 @@ def _ids(columns: Columns, ids: list[str], path: Path) -> list[str]:
     if columns.ids is None:
         if numbered and len(columns.lines) == len(ids):
             return ids
-        raise NoMatchError(f"No column of {path} names the images, which are like {ids[0]!r}. Add one called `id`.")
+        raise NoMatchError(f"No column of {path} names the images, such as {some(ids[:1])}. Add one called `id`.")
     if numbered and str(len(ids)) in (given := {folded(text) for text in columns.ids}) and "0" not in given:
         raise EvaeError(f"{path} counts rows from 1 to {len(ids)}, but an array's rows count from 0. Subtract 1.")
     return columns.ids

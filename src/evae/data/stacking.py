@@ -35,6 +35,7 @@ class Index:
     patients: dict[str, int] = dataclasses.field(default_factory=dict)
     series_folders: list[str] = dataclasses.field(default_factory=list)
     time_series: list[str] = dataclasses.field(default_factory=list)
+    read_in_part: list[str] = dataclasses.field(default_factory=list)
     problems: dict[str, str] = dataclasses.field(default_factory=dict)
     white: float | None = None  # What the 255 of 8-bit pictures became, among deeper ones.
 
@@ -100,6 +101,7 @@ def _write(file: IO[bytes], listing: Listing, reading: Reading, size: int | None
             counts += chunk.counts
             index.problems |= chunk.problems
             index.time_series += chunk.time_series
+            index.read_in_part += chunk.read_in_part
             show(len(counts) / len(items))
     index.counts = {item.id: count for item, count in zip(items, counts, strict=True) if count > 1}
     dtypes = {dtype for dtype, _ in blocks}

@@ -26,7 +26,13 @@ def _workbook(path: Path) -> Iterator[Table]:
     try:
         with python_calamine.load_workbook(path) as workbook:
             for name in workbook.sheet_names:
-                rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                sheet = workbook.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
+                rows = sheet.to_python(skip_empty_area=False)
+                for (top, left), (bottom, _) in (
+                    sheet.merged_cell_ranges or ()
+                ):  # One label or patient for several rows.
+                    for row in rows[top : bottom + 1]:
+                        row[left : left + 1] = rows[top][left : left + 1]
                 yield [[str(cell).removesuffix(".0" * isinstance(cell, float)) for cell in row] for row in rows]
     except python_calamine.CalamineError as error:
         raise EvaeError(f"Cannot read {path} as a workbook ({error}). Save it again, as XLSX or CSV.") from error
@@ -36,9 +42,8 @@ def _text(path: Path) -> Iterator[Table]:
     import charset_normalizer
 
     text = str(charset_normalizer.from_path(path).best() or "")
-    for delimiter in ",;\t|":
-        if delimiter in text:
-            try:
-                yield list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
-            except csv.Error as error:
-                raise EvaeError(f"Cannot read {path}: {error}. Look for a quotation mark left open.") from error
+    for delimiter in [each for each in ",;\t|" if each in text] or ",":
+        try:
+            yield list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise EvaeError(f"Cannot read {path}: {error}. Look for a quotation mark left open.") from error

@@ -27,24 +27,38 @@ def read_mask(path: Path, data: Dataset) -> np.ndarray:
     return mask
 
 
-def standardised(data: Dataset) -> Dataset:
-    """Removes each voxel's mean and linear drift within each run, and scales it to unit variance. Uses no label.
-
-    A run is the volumes of one file that share a group.
-    """
+def standardised_if(data: Dataset, wanted: bool | None) -> Dataset:
+    """A run is the volumes of one file that share a group. `None` standardises where that is needed and safe."""
     files = ["" if id.isdigit() else file_of(id) for id in data.ids]
     groups = [""] * len(data) if data.groups is None else data.groups.tolist()
-    runs: dict[tuple[str, str], list[int]] = {}
+    by_run: dict[tuple[str, str], list[int]] = {}
     for row, run in enumerate(zip(files, groups, strict=True)):
-        runs.setdefault(run, []).append(row)
+        by_run.setdefault(run, []).append(row)
+    runs = list(by_run.values())
+    short = [rows for rows in runs if len(rows) < _FEWEST_VOLUMES and data.ids[rows[0]] not in data.skipped]
+    if wanted is None:
+        labels = np.where(data.splits == "train", data.labels, -1)
+        # Where each run has one class, as with a diagnosis, taking out its mean would take out the class too.
+        varied = (labels < 0).all() or any(len(set(labels[rows]) - {-1}) > 1 for rows in runs)
+        wanted = bool(len(runs) > 1 and not short and varied)
+        if len(runs) == 1:
+            data = data.noting(
+                "If the series joins several runs, name them with --group, so that each is standardised."
+            )
+    if wanted and short:
+        raise EvaeError(
+            f"The run of volume {data.ids[short[0][0]]} has only {len(short[0])} volumes, too few to standardise. "
+            "Name the sheet's column of runs with --group."
+        )
+    data = replace(data, reading=replace(data.reading, standardise=wanted))
+    return _standardised(data, runs) if wanted else data
+
+
+def _standardised(data: Dataset, runs: list[list[int]]) -> Dataset:
+    """Removes each voxel's mean and linear drift within each run, and scales it to unit variance."""
     voxels = data.images.reshape(len(data), -1)
     result = storage.scratch(voxels.shape, np.float32)
-    for rows in runs.values():
-        if len(rows) < _FEWEST_VOLUMES and data.ids[rows[0]] not in data.skipped:
-            raise EvaeError(
-                f"The run of volume {data.ids[rows[0]]} has only {len(rows)} volumes, too few to standardise. "
-                "Group by run, or use --no-standardise."
-            )
+    for rows in runs:
         trends = np.linalg.qr(np.vander(rows, 2).astype(np.float64))[0]
         for part in storage.chunks(np.empty((0, len(rows))), voxels.shape[1]):
             series = voxels[rows, part].astype(np.float64)

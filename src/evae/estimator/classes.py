@@ -37,6 +37,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
     alpha: float | str = Config.alpha
     latent_dim: int | None = Config.latent_dim
     likelihood: str | None = Config.likelihood
+    sigmoid: bool | None = Config.sigmoid
     sigma: float | None = Config.sigma
     kernel: str | None = Config.kernel
     update: str | None = Config.update
@@ -56,7 +57,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     @staticmethod
     def from_config(config: Config, encoder: Custom = None, decoder: Custom = None) -> "Estimator":
-        options = asdict(config) | {"encoder": encoder, "decoder": decoder}
+        options: dict[str, Any] = asdict(config) | {"encoder": encoder, "decoder": decoder}
         method, options["random_state"] = options.pop("method"), options.pop("seed")
         return EVAE(**options) if method == "evae" else Baseline(method, **options)
 

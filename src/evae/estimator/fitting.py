@@ -107,7 +107,8 @@ def open_model(folder: Path, device: str, own: tuple[Custom, Custom]) -> Model:
 def as_trained(data: Dataset, model: Model) -> Dataset:
     """Files are decoded again where the model's own were decoded differently."""
     reading = model.preprocessing.file_reading
-    return data.reread(reading) if data.reread and data.reading != reading else data
+    same = replace(data.reading, standardise=bool(data.reading.standardise)) == reading
+    return data if same or data.reread is None else data.reread(reading)
 
 
 def _usable(data: Dataset, config: Config) -> Dataset:

@@ -13,17 +13,22 @@ from evae.training.stages import Batch, Losses
 _LABELS_ONLY_UNTIL = 0.1
 _KEPT = 0.7  # Share of a batch's guesses that are trained on.
 _SURE = 0.8
+ADJ = 1
 
 
 class Consistency(Supervised):
     shares: Tensor
+    taught_weight: Tensor  # Per class and batch, as a moving average.
 
     def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
         super().__init__(networks, classifier)
         self.register_buffer("shares", self.recipe.shares, persistent=False)
+        self.register_buffer("taught_weight", torch.zeros(self.recipe.classes))
 
     def forward(self, batch: Batch, progress: float) -> Losses:
-        return self.taught(batch, progress, self.logits(batch.images).softmax(1))
+        with torch.no_grad():
+            guesses = self.logits(batch.images).softmax(1)
+        return self.taught(batch, progress, guesses)
 
     def taught(self, batch: Batch, progress: float, guesses: Tensor) -> Losses:
         if progress < _LABELS_ONLY_UNTIL:
@@ -31,10 +36,17 @@ class Consistency(Supervised):
         confidence, guess = guesses.max(1)
         confidence, guess = confidence.where(batch.known < 0, _SURE), guess.where(batch.known < 0, batch.known)
         kept = self._surest(confidence, guess)
-        x, y = torch.cat([batch.labelled, batch.images[kept]]), torch.cat([batch.labels, guess[kept]])
-        losses = cross_entropy(self.classifier(self.augment(x)), y, label_smoothing=self.smoothing, reduction="none")
-        labelled, guessed = (losses / len(x)).split([len(batch.labels), len(kept)])
-        return {"labels": labelled.sum(), "consistency": (guessed * (confidence[kept] / _SURE).clamp(max=1) ** 4).sum()}
+        guess, weight = guess[kept], (confidence[kept] / _SURE).clamp(max=1) ** 4
+        labelled, strong = self.both(self.augment(batch.labelled), self.augment(batch.images[kept]))
+        self.taught_weight.lerp_((one_hot(guess, len(self.shares)) * weight[:, None]).sum(0), 0.05)
+        # Whatever shares the guesses have, this offset accounts for them, so the network keeps the labels' own.
+        offset = ADJ * (self.taught_weight / self.shares / len(kept) + 0.01).log()
+        losses = {
+            "labels": cross_entropy(labelled, batch.labels, label_smoothing=self.smoothing, reduction="none"),
+            "consistency": weight
+            * cross_entropy(strong + offset, guess, label_smoothing=self.smoothing, reduction="none"),
+        }
+        return {name: loss.sum() / (len(labelled) + len(strong)) for name, loss in losses.items()}
 
     def _surest(self, confidence: Tensor, guess: Tensor) -> Tensor:
         """The most confident of each class, in proportion to its labels, so that no class feeds on its own errors."""

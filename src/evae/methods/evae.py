@@ -5,7 +5,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from evae.config import alpha_ratio
 from evae.methods.consistency import Consistency
@@ -31,11 +30,9 @@ class EncapsulatedVAE(Generative):
             classifier = networks.classifier(self.vaes["scaffold"].encoder if recipe.paper else None)
             self.labeller = (Consistency if recipe.consistency else Supervised)(networks, classifier)
 
-    def minus_j(self, x: Tensor, y: Tensor | None, learning: Sequence[str] = ROLES) -> Losses:
+    def minus_j(self, b: Pass, s: Pass) -> Losses:
         """Eq. 9, negated, term by term:  J = ELBO_base + ELBO_scaffold + α (R_e − R_d)."""
-        b, s = (self._pass(role, x, y, learns=role in learning) for role in ROLES)
-        x_b, x_s = self.vaes["base"].likelihood.mean(b.output), self.vaes["scaffold"].likelihood.mean(s.output)
-        r_e, r_d = self.coupling(b.z, s.z, x_b, x_s)
+        r_e, r_d = self.coupling(b.z, s.z, b.mean, s.mean)
         alpha = self.alpha()
         return {
             "base_reconstruction": -b.log_likelihood.mean(),
@@ -54,24 +51,30 @@ class EncapsulatedVAE(Generative):
         return alpha_ratio(alpha) * self.critical_alpha() if isinstance(alpha, str) else alpha
 
     def forward(self, batch: Batch, progress: float, learning: Sequence[str] = ROLES) -> Losses:
-        if self.labeller is None:
-            return self.minus_j(batch.images, None, learning)
-        guesses = self.labeller.logits(batch.images).softmax(1)
-        y = guesses.argmax(1).where(batch.known < 0, batch.known)
+        recipe, labeller = self.recipe, self.labeller
         # Beside a classifier that needs most of the time, the VAEs make do with half of each batch.
-        count = len(y) if self.recipe.paper else max(2, len(y) // 2)
-        losses = self.minus_j(batch.images[:count], y[:count], learning)
-        if "scaffold" in learning:
-            weight = self.recipe.pixels if self.recipe.paper else 1  # In a shared encoder: a label against a pixel.
-            losses |= {name: weight * loss for name, loss in self.labeller.taught(batch, progress, guesses).items()}
-        return losses
+        x = batch.images if labeller is None or recipe.paper else batch.images[: max(2, len(batch.images) // 2)]
+        with torch.set_grad_enabled("scaffold" in learning):
+            features = self.vaes["scaffold"].encoder(x)
+        y, losses = None, {}
+        if labeller is not None:
+            with torch.no_grad():
+                logits = labeller.classifier.head(features).float() if recipe.paper else labeller.logits(batch.images)
+            y = logits.argmax(1).where(batch.known < 0, batch.known)[: len(x)]
+            if "scaffold" in learning:
+                weight = recipe.pixels if recipe.paper else 1  # In a shared encoder, a label weighs as one per pixel.
+                losses = {
+                    name: weight * loss for name, loss in labeller.taught(batch, progress, logits.softmax(1)).items()
+                }
+        b, s = self._pass("base", x, y, learning), self._pass("scaffold", x, y, learning, features)
+        return self.minus_j(b, s) | losses
 
-    def _pass(self, role: str, x: Tensor, y: Tensor | None, *, learns: bool) -> Pass:
-        with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
-            result = self.vaes[role](
-                x, None if y is None else one_hot(y, self.recipe.classes).float(), self.recipe.samples
-            )
-        if learns:
+    def _pass(
+        self, role: str, x: Tensor, y: Tensor | None, learning: Sequence[str], features: Tensor | None = None
+    ) -> Pass:
+        with torch.set_grad_enabled(role in learning):
+            result = self.vaes[role](x, y, self.recipe.samples, features)
+        if role in learning:
             self.moments[role].observe(result.z[0], y)
         return result
 

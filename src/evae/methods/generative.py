@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from evae.methods.method import Method
 from evae.methods.networks import Networks
@@ -22,19 +22,8 @@ class Generative(Method):
             self.add_module(role, self.vaes[role])
             self.add_module(f"{role}_moments", self.moments[role])
 
-    def condition(self, x: Tensor) -> Tensor | None:
-        """The y that a class-dependent VAE takes with these images."""
-        if not self.recipe.classes:
-            return None
-        return nn.functional.one_hot(self.probabilities(x).argmax(1), self.recipe.classes).float()
-
-    def latents(self, x: Tensor) -> dict[str, Tensor]:
-        """Each VAE's posterior means."""
-        y = self.condition(x)
-        return {role: vae.encode(x, y).mean for role, vae in self.vaes.items()}
-
     def embed(self, x: Tensor) -> Tensor:
-        return torch.cat(list(self.latents(x).values()), 1)
+        return torch.cat([vae.encode(x).mean for vae in self.vaes.values()], 1)
 
     def decode(self, role: str, z: Tensor) -> Tensor:
         return self.vaes[role].decode(z).view(len(z), *self.recipe.shape)

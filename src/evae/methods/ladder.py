@@ -64,7 +64,9 @@ class Ladder(Classifying):
 
 
 def _noisy(z: Tensor) -> Tensor:
-    return z.add(torch.randn_like(z), alpha=NOISE)
+    # Only a flat float32 tensor gets the vectorised generator, which is several times faster.
+    noise = torch.randn(z.numel(), device=z.device).to(z.dtype)
+    return z.add(noise.as_strided(z.shape, z.stride()), alpha=NOISE)
 
 
 def _normalise_before_activations(trunk: nn.Sequential, shape: tuple[int, ...]) -> None:

@@ -11,6 +11,8 @@ WEIGHT = 3.0  # On the squared distance between the two softmaxes.
 
 
 class MeanTeacher(Averaging):
+    always_averages = True
+
     def forward(self, batch: Batch, progress: float) -> Losses:
         teacher = self.predictor()(self.augment(batch.images, 0)).softmax(1)
         labelled, student = self.both(self.augment(batch.labelled), self.augment(batch.images))

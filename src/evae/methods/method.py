@@ -9,7 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from evae.methods.networks import Networks
+from evae.methods.recipe import Glimpse
+from evae.nets.autoencoders import AddMeanImage
 from evae.nets.classifiers import Classifier
+from evae.nets.layers import Standardise
+from evae.nets.whitening import PatchWhitening, VoxelWhitening
 from evae.training.stages import Batch, Losses, Stage, Trainable, Update
 
 
@@ -21,11 +25,13 @@ class Method(Trainable):
         super().__init__()
         self.networks, self.recipe = networks, networks.recipe
 
-    def adapt(self, images: Tensor) -> None:
+    def adapt(self, glimpse: Glimpse) -> None:
         """Fits the layers that are set from data, such as whitening, before the first step."""
         for module in self.modules():
-            if not isinstance(module, Method) and hasattr(module, "adapt"):
-                module.adapt(images)  # type: ignore[operator]
+            if isinstance(module, Standardise | AddMeanImage | PatchWhitening | VoxelWhitening):
+                module.adapt(glimpse.images)
+            if isinstance(module, VoxelWhitening):
+                module.adapt_to_labels(glimpse.labelled, glimpse.labels)
 
     def probabilities(self, x: Tensor) -> Tensor:
         """q(y|x), (N, classes)."""
@@ -72,18 +78,24 @@ class Classifying(Method):
 
 
 class Averaging(Classifying):
-    """What predicts is a moving average of the classifier's weights and statistics."""
+    """What predicts is a moving average of the classifier's weights and statistics; in the paper preset, itself."""
+
+    always_averages = False
 
     def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
         super().__init__(networks, classifier)
-        self.average = copy.deepcopy(self.classifier).requires_grad_(False).eval()
+        averages = self.always_averages or not self.recipe.paper
+        self.average = copy.deepcopy(self.classifier).requires_grad_(False).eval() if averages else None
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.average.eval()
+        if self.average:
+            self.average.eval()
         return self
 
     def after_step(self, step: int) -> None:
+        if self.average is None:
+            return
         average, student = (
             [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
             for network in (self.average, self.classifier)
@@ -91,7 +103,7 @@ class Averaging(Classifying):
         torch._foreach_lerp_(average, student, max(0.02, 8 / (step + 8)))
 
     def predictor(self) -> Classifier:
-        return self.average
+        return self.average or self.classifier
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class Model:
         recipe = recipes.choose(config, preprocessing, glimpse, len(data), counts, registered)
         method = REGISTRY[config.method](Networks(recipe, *own))
         with torch.no_grad():
-            method.adapt(glimpse.images)
+            method.adapt(glimpse)
         model = cls(config, preprocessing, data.classes, describe(data), method.to(device), device, Run({}, {}, {}, []))
         return model, images.to(device)
 
@@ -61,6 +61,8 @@ class Model:
     def from_run(cls, run: Run, device: torch.device, own: tuple[Custom, Custom]) -> "Model":
         saved = run.description
         recipe = Recipe.from_json(saved["recipe"])
+        if len(saved["classes"]) != recipe.classes or "finished" not in saved["position"]:
+            raise ValueError("its description contradicts itself")
         with seeded(0, torch.device("cpu")):
             method = REGISTRY[recipe.method](Networks(recipe, *own))
         method.load_state_dict(run.weights)

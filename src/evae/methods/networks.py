@@ -13,11 +13,14 @@ from evae.nets.layers import Standardise, output_shape, scaled
 from evae.nets.likelihoods import Bernoulli, DiagonalGaussian, Likelihood, LowRankGaussian
 from evae.nets.posteriors import DiagonalPosterior, FullRankPosterior
 from evae.nets.vae import VAE
-from evae.nets.whitening import ImageWhitening
+from evae.nets.whitening import VoxelWhitening
 from evae.training.stages import Group
 
 Custom = nn.Module | tuple[nn.Module, nn.Module] | None  # For both VAEs, or the base's and the scaffold's.
 ROLES = ("base", "scaffold")
+DENSE = 1024
+MUON = 0.04
+ADAM = 2e-3
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Networks:
             if recipe.paper or self.own_encoder is not None:
                 trunk = self._encoder("scaffold")
             elif recipe.registered:
-                trunk = ImageWhitening(recipe.shape)
+                trunk = VoxelWhitening(recipe.shape)
             else:
                 trunk = ConvTrunk(recipe.shape, recipe.classifier_widths, recipe.stride)
         return Classifier(trunk, recipe.shape, recipe.classes)
@@ -53,8 +56,8 @@ class Networks:
         if isinstance(network, Classifier) and isinstance(network.trunk, ConvTrunk):
             filters = network.trunk.filters()
             others = [parameter for parameter in parameters if not any(parameter is each for each in filters)]
-            return [Group(filters, "muon", 0.04), Group(others, "adam", 2e-3)]
-        return [Group(parameters, "adam", 2e-3)]
+            return [Group(filters, "muon", MUON), Group(others, "adam", 2e-3)]
+        return [Group(parameters, "adam", ADAM)]
 
     def _widths(self, role: str) -> list[int]:
         """Of the default convolutional networks, which halve the image until it is about 4 pixels wide."""
@@ -67,7 +70,7 @@ class Networks:
 
     def _is_dense(self) -> bool:
         """Up to about 32×32 grey pixels, dense layers learn more per second than convolutions."""
-        return self.recipe.registered or self.recipe.pixels <= 1024
+        return self.recipe.registered or self.recipe.pixels <= DENSE
 
     def _encoder(self, role: str) -> nn.Module:
         recipe, base = self.recipe, role == "base"
@@ -98,16 +101,20 @@ class Networks:
         if recipe.paper:  # Table 1 names no CIFAR-10 decoder, so its MNIST one serves for both.
             return autoencoders.dense_decoder(recipe.shape, recipe.latent_dim, scaled([200], recipe.width))
         if self._is_dense():
-            return autoencoders.dense_decoder(recipe.shape, recipe.latent_dim, scaled([256, 256], recipe.width))
-        return autoencoders.ConvDecoder(recipe.shape, recipe.latent_dim, self._widths(role))
+            body = autoencoders.dense_decoder(recipe.shape, recipe.latent_dim, scaled([256, 256], recipe.width))
+        else:
+            body = nn.Sequential(autoencoders.ConvDecoder(recipe.shape, recipe.latent_dim, self._widths(role)))
+        return body.append(
+            autoencoders.AddMeanImage(recipe.pixels, sigmoid=recipe.sigmoid or recipe.likelihood == "bernoulli")
+        )
 
     def _likelihood(self, role: str) -> Likelihood:
         recipe = self.recipe
         if recipe.likelihood == "bernoulli":
             return Bernoulli()
         if recipe.likelihood == "lowrank" and role == "scaffold":
-            return LowRankGaussian(recipe.sigma, recipe.pixels, sigmoid=recipe.paper)
-        return DiagonalGaussian(recipe.sigma, sigmoid=recipe.paper)
+            return LowRankGaussian(recipe.sigma, recipe.pixels, sigmoid=recipe.sigmoid)
+        return DiagonalGaussian(recipe.sigma, sigmoid=recipe.sigmoid)
 
 
 def _own(custom: Custom, role: str) -> nn.Module:

@@ -12,8 +12,12 @@ from evae.data import augment
 from evae.data.augment import Augmentation
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
+from evae.run import rebuilt
 
 _TABLE1_SIGMA = 0.2
+_OPEN_OPTIONS = (
+    "batch_size", "latent_dim", "likelihood", "sigmoid", "sigma", "kernel", "update", "consistency", "epsilon",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Recipe:
     batch_size: int
     latent_dim: int
     likelihood: str
+    sigmoid: bool
     sigma: float
     kernel: str
     alpha: float | str
@@ -43,8 +48,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Recipe":
-        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-        return cls(**fields | {"augmentation": Augmentation(**fields["augmentation"])})
+        return rebuilt(cls, fields, augmentation=Augmentation(**fields["augmentation"]))
 
     @property
     def paper(self) -> bool:
@@ -97,7 +101,6 @@ def choose(
     batch_size = 192 if colour else 128
     while batch_size > 32 and batch_size * math.prod(shape[1:]) > 2**20:
         batch_size //= 2
-    two_valued = prep.binarise or (prep.two_valued and shape[1:] == prep.input_shape[:-1])
     recipe = Recipe(
         method=config.method,
         preset=config.preset,
@@ -112,7 +115,8 @@ def choose(
         width=config.width,
         batch_size=batch_size,
         latent_dim=8 if pixels <= 256 else 16 if pixels <= 1024 else 32,
-        likelihood="bernoulli" if two_valued else "gaussian",
+        likelihood="bernoulli" if prep.binarise or prep.two_valued else "gaussian",
+        sigmoid=paper or augment.is_drawing(x),
         sigma=math.sqrt(variance / pixels) / 2,
         kernel="scaled",
         alpha=config.alpha,
@@ -127,8 +131,7 @@ def choose(
             recipe, batch_size=100, latent_dim=32 if colour else 2, likelihood="gaussian", sigma=_TABLE1_SIGMA,
             kernel="paper", update="alternating", consistency=False, epsilon=1.0,
         )  # fmt: skip
-    open_options = ("batch_size", "latent_dim", "likelihood", "sigma", "kernel", "update", "consistency", "epsilon")
-    return replace(recipe, **{name: value for name in open_options if (value := getattr(config, name)) is not None})
+    return replace(recipe, **{name: value for name in _OPEN_OPTIONS if (value := getattr(config, name)) is not None})
 
 
 def default_budget(recipe: Recipe, device: torch.device) -> tuple[int | None, float | None]:

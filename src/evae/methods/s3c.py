@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from evae.methods.method import Method
 from evae.methods.networks import Networks
+from evae.methods.recipe import Glimpse
 from evae.nets.whitening import patches, principal_axes
 from evae.training.stages import Batch, Group, Losses, Stage, Update
 
@@ -43,8 +44,8 @@ class S3C(Method):
         variance, mean = torch.var_mean(v, -1, keepdim=True, correction=0)
         return (v - mean) / (variance + 0.01 * self.recipe.pixel_variance / self.recipe.pixels).sqrt()
 
-    def adapt(self, images: Tensor) -> None:
-        v = self._normalised_patches(images[:500]).flatten(0, -2)
+    def adapt(self, glimpse: Glimpse) -> None:
+        v = self._normalised_patches(glimpse.images[:500]).flatten(0, -2)
         variances, axes = principal_axes(v, v.shape[1])
         self.patch_mean.copy_(v.mean(0))
         self.whitening.copy_(axes.T @ (axes / (variances + 0.1).sqrt()[:, None]))
@@ -61,9 +62,8 @@ class S3C(Method):
         constant = self.b + 0.5 * (a / (a + beta)).log()
         h, s = self.b.sigmoid().expand_as(drive), self.mu.expand_as(drive)
         for _ in range(iterations):
-            best = (a * self.mu + drive - (h * s) @ rivalry) / (a + beta)
-            cap = s.abs() / 2
-            s = s.lerp(best.where(best * s > 0, best.clamp(-cap, cap)), DAMPING)
+            new, cap = s.lerp((a * self.mu + drive - (h * s) @ rivalry) / (a + beta), DAMPING), s.abs() / 2
+            s = new.where(new * s >= 0, new.clamp(-cap, cap))
             r = drive - (h * s) @ rivalry
             h = h.lerp(torch.sigmoid(constant + s * (r - 0.5 * beta * s) - 0.5 * a * (s - self.mu).square()), DAMPING)
         return h, s
@@ -89,7 +89,7 @@ class S3C(Method):
     def embed(self, x: Tensor) -> Tensor:
         h = self.infer(self.visible(x))[0].movedim(-1, 1)
         pool = functional.adaptive_avg_pool2d if h.ndim == 4 else functional.adaptive_avg_pool3d
-        return pool(h, GRID).flatten(1).sqrt()  # type: ignore[arg-type]
+        return pool(h, GRID).flatten(1).sqrt()
 
     def hinge(self, batch: Batch, progress: float) -> Losses:
         """The one-against-all SVM with a squared hinge, in its primal form."""

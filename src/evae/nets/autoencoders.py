@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from evae.nets.layers import CONV, CONV_TRANSPOSE, POOL, ChannelsLast, Shape, mlp, output_shape
@@ -39,7 +40,7 @@ def conv_encoder(shape: Shape, widths: Sequence[int]) -> nn.Sequential:
     for inputs, outputs in itertools.pairwise([shape[0], *widths[:-1]]):
         body.extend([CONV[len(shape) - 1](inputs, outputs, 3, stride=2, padding=1), nn.SiLU()])
     body.append(nn.Flatten())
-    return body.extend([nn.Linear(*output_shape(body, shape), widths[-1]), nn.SiLU()])
+    return body.extend([nn.Linear(output_shape(body, shape)[0], widths[-1]), nn.SiLU()])
 
 
 class ConvDecoder(nn.Module):
@@ -62,3 +63,21 @@ class ConvDecoder(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         return self.layers(z)[self.crop]
+
+
+class AddMeanImage(nn.Module):
+    """Makes a decoder start at the training images' mean, and not at mid-grey."""
+
+    offset: Tensor
+
+    def __init__(self, pixels: int, *, sigmoid: bool) -> None:
+        super().__init__()
+        self.sigmoid = sigmoid
+        self.register_buffer("offset", torch.zeros(pixels))
+
+    def adapt(self, images: Tensor) -> None:
+        mean = images.mean(0).flatten()
+        self.offset.copy_(mean.logit(eps=0.005) if self.sigmoid else 4 * (mean - 0.5))
+
+    def forward(self, output: Tensor) -> Tensor:
+        return output.flatten(1) + self.offset

@@ -14,7 +14,7 @@ class Coupling(nn.Module):
     def forward(self, z_b: Tensor, z_s: Tensor, x_b: Tensor, x_s: Tensor) -> tuple[Tensor, Tensor]:
         """Latents are (samples, N, K) and decoder means (samples, N, D). Returns two tensors of shape (N,)."""
         r_e = torch.exp(-(z_b - z_s).square().sum(-1) / self.h_z).mean(0)  # Eq. 2
-        r_d = torch.exp(-(x_b - x_s).square().sum(-1) / self.h_x).mean(0)  # Eq. 4
+        r_d = torch.exp(-nn.functional.mse_loss(x_b, x_s, reduction="none").sum(-1) / self.h_x).mean(0)  # Eq. 4
         return r_e, r_d
 
     def critical_alpha(self, variance_b: Tensor | float, variance_s: Tensor | float) -> Tensor | float:

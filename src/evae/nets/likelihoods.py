@@ -4,13 +4,15 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 
 
 class Likelihood(nn.Module):
     def mean(self, output: Tensor) -> Tensor:
         return output.sigmoid()
 
-    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
+    def forward(self, output: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean, and log p(x|z) of shape (samples, N)."""
         raise NotImplementedError
 
     def largest_variance(self) -> Tensor | float:
@@ -19,8 +21,10 @@ class Likelihood(nn.Module):
 
 
 class Bernoulli(Likelihood):
-    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
-        return -nn.functional.binary_cross_entropy_with_logits(output, x.expand_as(output), reduction="none").sum(-1)
+    def forward(self, output: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.mean(output), -binary_cross_entropy_with_logits(output, x.expand_as(output), reduction="none").sum(
+            -1
+        )
 
     def largest_variance(self) -> float:
         return 0.25
@@ -36,9 +40,9 @@ class DiagonalGaussian(Likelihood):
     def mean(self, output: Tensor) -> Tensor:
         return output.sigmoid() if self.sigmoid else 0.25 * output + 0.5  # The sigmoid's tangent at 0.
 
-    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
-        constant = x.shape[-1] * math.log(self.sigma * math.sqrt(2 * math.pi))
-        return (x - self.mean(output)).square().sum(-1) * (-0.5 / self.sigma**2) - constant
+    def forward(self, output: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, constant = self.mean(output), x.shape[-1] * math.log(self.sigma * math.sqrt(2 * math.pi))
+        return mean, mse_loss(mean, x.expand_as(mean), reduction="none").sum(-1) * (-0.5 / self.sigma**2) - constant
 
     def largest_variance(self) -> Tensor | float:
         return self.sigma**2
@@ -51,14 +55,15 @@ class LowRankGaussian(DiagonalGaussian):
         super().__init__(sigma, sigmoid=sigmoid)
         self.factor = nn.Parameter(torch.randn(pixels, rank) * 0.1 / math.sqrt(pixels))
 
-    def log_prob(self, output: Tensor, x: Tensor) -> Tensor:
+    def forward(self, output: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, diagonal = super().forward(output, x)
         with torch.autocast(x.device.type, enabled=False):
             # Woodbury's identity and the determinant lemma, on I + WᵀW = CCᵀ.
             gram = self.factor.T @ self.factor
             root = torch.linalg.cholesky_ex(gram + torch.eye(len(gram), device=x.device)).L
-            projected = ((x - self.mean(output)) / self.sigma) @ self.factor
+            projected = ((x - mean) / self.sigma) @ self.factor
             explained = torch.linalg.solve_triangular(root.T, projected, upper=True, left=False)
-            return super().log_prob(output, x) + 0.5 * explained.square().sum(-1) - root.diagonal().log().sum()
+            return mean, diagonal + 0.5 * explained.square().sum(-1) - root.diagonal().log().sum()
 
     @torch.no_grad()
     def largest_variance(self) -> Tensor:

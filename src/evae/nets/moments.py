@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+TEMP = 1.0
+
 
 class ClassMoments(nn.Module):
     """A running Gaussian fit to the latents of each class.
@@ -40,5 +42,5 @@ class ClassMoments(nn.Module):
             products[:, 1:, 1:] / products[:, :1, :1] - means[..., None] * means[:, None]
         )
         roots = axes * variances.clamp(min=0).sqrt()[:, None]
-        z = means[y] + (roots[y] @ torch.randn(len(y), means.shape[1], 1).double())[..., 0]
+        z = means[y] + (TEMP * roots[y] @ torch.randn(len(y), means.shape[1], 1).double())[..., 0]
         return z.float().to(self.products.device)

@@ -8,24 +8,21 @@ from torch import Tensor, nn
 from evae.nets.likelihoods import Likelihood
 from evae.nets.posteriors import DiagonalPosterior, Gaussian, standard_normal_log_prob
 
+_GAIN = 10.0  # Class means must follow the latents over several units, far further than any weight moves.
+
 
 @dataclass(frozen=True)
 class Pass:
     """A batch's way through a VAE."""
 
     z: Tensor  # (samples, N, K)
-    output: Tensor  # (samples, N, D), before the likelihood's link function
+    mean: Tensor  # (samples, N, D)
     log_likelihood: Tensor  # (N,), the mean over samples
     kl: Tensor  # (N,)
 
 
 class VAE(nn.Module):
-    """With `classes`, the prior is p(z|y) = N(m_y, I) and the posterior q(z|x, y) is shifted by the same m_y.
-
-    Its methods then take y one-hot, or as probabilities where a mean is wanted.
-    """
-
-    class_means: nn.Parameter | None
+    """With `classes`, the prior is p(z|y) = N(m_y, I), with learned means."""
 
     def __init__(
         self,
@@ -38,14 +35,14 @@ class VAE(nn.Module):
         super().__init__()
         self.encoder, self.posterior, self.decoder, self.likelihood = encoder, posterior, decoder, likelihood
         self.latent_dim = posterior.moments.out_features // 2
-        self.class_means = nn.Parameter(0.5 * torch.randn(classes, self.latent_dim)) if classes else None
+        self.offsets = nn.Parameter(torch.zeros(classes, self.latent_dim)) if classes else None
 
-    def prior_mean(self, y: Tensor | None) -> Tensor | float:
-        return 0.0 if self.class_means is None or y is None else (y @ self.class_means).float()
+    @property
+    def class_means(self) -> Tensor | None:
+        return None if self.offsets is None else _GAIN * self.offsets
 
-    def encode(self, x: Tensor, y: Tensor | None = None) -> Gaussian:
-        q = self.posterior(self.encoder(x))
-        return replace(q, mean=q.mean + self.prior_mean(y))
+    def encode(self, x: Tensor) -> Gaussian:
+        return self.posterior(self.encoder(x))
 
     def output(self, z: Tensor) -> Tensor:
         """(..., K) → (..., D)"""
@@ -54,13 +51,14 @@ class VAE(nn.Module):
     def decode(self, z: Tensor) -> Tensor:
         return self.likelihood.mean(self.output(z))
 
-    def forward(self, x: Tensor, y: Tensor | None = None, samples: int = 1) -> Pass:
-        q = self.posterior(self.encoder(x))  # Of z − m_y, whose prior is N(0, I).
+    def forward(self, x: Tensor, y: Tensor | None = None, samples: int = 1, features: Tensor | None = None) -> Pass:
+        """`y` holds class numbers. `features` are the encoder's, where the caller has them already."""
+        q = self.encode(x) if features is None else self.posterior(features)
         z = q.transform(q.noise(samples))
-        if y is not None:
-            z = z + self.prior_mean(y)
-        output = self.output(z)
-        return Pass(z, output, self.likelihood.log_prob(output, x.flatten(1)).mean(0), q.kl())
+        if y is not None and (means := self.class_means) is not None:
+            q = replace(q, mean=q.mean - means[y])
+        mean, log_likelihood = self.likelihood(self.output(z), x.flatten(1))
+        return Pass(z, mean, log_likelihood.mean(0), q.kl())
 
     def log_weights(self, x: Tensor, q: Gaussian, shares: Tensor, samples: int) -> Tensor:
         """log p(x, z) − log q(z|x) for draws of z, (samples, N). `shares` is p(y), which is summed out."""
@@ -71,4 +69,4 @@ class VAE(nn.Module):
         else:
             log_ratios = z @ self.class_means.T - 0.5 * self.class_means.square().sum(-1)
             log_prior = standard_normal_log_prob(z) + (log_ratios + shares.log()).logsumexp(-1)
-        return self.likelihood.log_prob(self.output(z), x.flatten(1)) + log_prior - q.log_prob_of(noise)
+        return self.likelihood(self.output(z), x.flatten(1))[1] + log_prior - q.log_prob_of(noise)

@@ -1,4 +1,4 @@
-"""Frozen first layers that decorrelate their input. Each is fitted once, by `adapt`, and needs no labels."""
+"""Frozen first layers that decorrelate their input. Each is fitted once, before training."""
 
 import math
 
@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from evae.nets.layers import CONV, Shape
+
+FLOOR = 5e-4
 
 
 def patches(images: Tensor, size: int, stride: int) -> Tensor:
@@ -47,7 +49,7 @@ class PatchWhitening(nn.Module):
         rows = patches(self._padded(images), size, stride).flatten(0, -2)
         variances, axes = principal_axes(rows, self.conv.out_channels // 2)
         filters = rows.new_zeros(self.conv.out_channels // 2, rows.shape[1])
-        filters[: len(axes)] = axes / (variances + 5e-4 * rows.var() + 1e-12).sqrt()[:, None]
+        filters[: len(axes)] = axes / (variances + FLOOR * rows.var() + 1e-12).sqrt()[:, None]
         filters = torch.cat([filters, -filters])
         self.conv.load_state_dict({"weight": filters.view_as(self.conv.weight), "bias": -filters @ rows.mean(0)})
 
@@ -55,14 +57,20 @@ class PatchWhitening(nn.Module):
         return self.conv(self._padded(x))
 
 
-class ImageWhitening(nn.Module):
-    """Standardises each voxel, then damps the strongest patterns, which in fMRI are mostly shared noise."""
+class VoxelWhitening(nn.Module):
+    """The features of registered images, for a linear head.
+
+    It standardises each voxel, damps the strongest patterns, which in fMRI are mostly shared noise, and weights each
+    voxel by how much its mean differs between the classes.
+    """
 
     mean: Tensor
     scale: Tensor
     axes: Tensor
     damping: Tensor
-    SHRINKAGE = 1.5  # In units of one voxel's variance. Patterns weaker than this stay nearly as they are.
+    relevance: Tensor
+    SHRINKAGE = 2.0  # In units of one voxel's variance. Patterns weaker than this stay nearly as they are.
+    NOISE = 1.0
 
     def __init__(self, shape: Shape, most: int = 256) -> None:
         super().__init__()
@@ -72,18 +80,30 @@ class ImageWhitening(nn.Module):
         self.register_buffer("scale", torch.ones(voxels))
         self.register_buffer("axes", torch.zeros(rank, voxels))
         self.register_buffer("damping", torch.zeros(rank))
+        self.register_buffer("relevance", torch.ones(voxels))
 
     def adapt(self, images: Tensor) -> None:
         rows = images.flatten(1)
         deviation = rows.std(0)
         varies = deviation > 1e-3 * deviation.max()
         self.mean.copy_(rows.mean(0))
-        self.scale.copy_(varies / deviation.clamp(min=max(0.5 * float(deviation[varies].nanmedian()), 1e-12)))
+        self.scale.copy_(varies / deviation.clamp(min=0.5 * deviation[varies].median()))
         variances, axes = principal_axes((rows - self.mean) * self.scale, len(self.axes))
         self.axes[: len(axes)] = axes
         self.damping[: len(axes)] = 1 - (1 + variances / self.SHRINKAGE).rsqrt()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def adapt_to_labels(self, images: Tensor, labels: Tensor) -> None:
+        rows, members = self._whitened(images), nn.functional.one_hot(labels).float()
+        class_means = members.T @ rows / members.sum(0).clamp(min=1)[:, None]
+        explained = class_means[labels].var(0) / rows.var(0).clamp(min=1e-12) * (self.scale > 0)
+        self.relevance.copy_((explained / explained[self.scale > 0].mean().clamp(min=1e-12)).sqrt())
+
+    def _whitened(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             x = (x.flatten(1) - self.mean) * self.scale
             return x - (x @ self.axes.T * self.damping) @ self.axes
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self._whitened(x) * self.relevance
+        # For a linear head this is a ridge penalty. Added before the whitening, it would undo it.
+        return x + self.NOISE * torch.randn_like(x) if self.training else x

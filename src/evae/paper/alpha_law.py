@@ -14,9 +14,10 @@ from evae.paper.figure3 import RATIOS
 from evae.paper.lab import Lab, in_groups, spread
 from evae.report import plots
 
+STEPS = 2000
 SETTINGS = {  # Title → data, options.
-    "MNIST, Gaussian": ("mnist", {"steps": 2000}),
-    "MNIST, Bernoulli": ("mnist", {"steps": 2000, "binarise": "fixed"}),
+    "MNIST, Gaussian": ("mnist", {"steps": STEPS, "sigmoid": False}),
+    "MNIST, Bernoulli": ("mnist", {"steps": STEPS, "binarise": "fixed"}),
     "CIFAR-10, Gaussian": ("cifar10", {"steps": 800, "batch_size": 64}),
 }
 WIDTHS = (0.5, 1.0, 2.0)
@@ -33,7 +34,12 @@ def alpha_law(lab: Lab) -> str:
     with plots.chart(lab.out / "alpha-law.png", 3, len(groups), (4, 2.6)) as panels:
         for (law, elbo, quality), (title, rows) in zip(panels.T, groups.items(), strict=True):
             ratios, curve = [row["alpha"] / row["critical_alpha"] for row in rows], np.geomspace(0.01, 16, 200)
-            law.plot(curve, [predicted_distance(each, 1, rows[0]["pixel_variance"]) for each in curve], "k--", label="Formula")
+            law.plot(
+                curve,
+                [predicted_distance(each, 1, rows[0]["pixel_variance"]) for each in curve],
+                "k--",
+                label="Formula",
+            )
             for panel, keys in (
                 (law, {"decoder_distance": "Measured", "fixed_pattern": "Its fixed pattern"}),
                 (elbo, {"elbo_base": "Base", "elbo_scaffold": "Scaffold"}),
@@ -67,12 +73,11 @@ def alpha_law(lab: Lab) -> str:
 
 
 def hypothesis1(lab: Lab) -> str:
-    data, options = SETTINGS["MNIST, Gaussian"]
-    subject, seeds = lab.subject(data), lab.seeds(SEEDS)
+    subject, seeds = lab.subject("mnist"), lab.seeds(SEEDS)
     judge = lab.judge(subject)
 
     def cells(**variant: object) -> list[Cell]:
-        return [Cell(subject, lab.config(keep_labels=0, seed=seed, **options, **variant), judge) for seed in seeds]  # type: ignore[arg-type]
+        return [Cell(subject, lab.config(keep_labels=0, seed=seed, steps=STEPS, **variant), judge) for seed in seeds]  # type: ignore[arg-type]
 
     groups = {}
     for width in WIDTHS:
@@ -104,6 +109,8 @@ def hypothesis1(lab: Lab) -> str:
 
 def _width_of_one_vae(recipe: Recipe, parameters: int) -> float:
     def surplus(width: float) -> int:
-        return sum(each.numel() for each in Networks(replace(recipe, width=width)).vae("base").parameters()) - parameters
+        return (
+            sum(each.numel() for each in Networks(replace(recipe, width=width)).vae("base").parameters()) - parameters
+        )
 
     return round(brentq(surplus, recipe.width, 3 * recipe.width, xtol=1e-3), 2)

@@ -49,7 +49,8 @@ class Cell:
     def folder(self, out: Path) -> Path:
         """Named by all that decides the result, so that no other experiment's result is taken for this one's."""
         config, judge = replace(self.config, device=Config.device), self.judge and self.judge.name
-        identity = json.dumps([self.subject.stamp(), asdict(config), judge, self.labelled_only, self.probe])
+        options = {name: value for name, value in asdict(config).items() if value != getattr(Config, name)}
+        identity = json.dumps([self.subject.stamp(), options, judge, self.labelled_only, self.probe])
         title = f"alpha-{alpha_text(config.alpha)}" if config.method == "evae" else config.method
         return out / "runs" / f"{title}-seed{config.seed}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
@@ -89,7 +90,7 @@ def _measures(model: Estimator, test: Dataset, judge: Estimator | None) -> Row:
         pairs = zip(rows[:_PAIRS], np.roll(rows[:_PAIRS], 1), strict=True)
         distances = [interpolation_distance(model, test.images[a], test.images[b]) for a, b in pairs]
         found["interpolation_distance"] = float(np.mean(distances))
-    row = {}
+    row: Row = {}
     for name, value in found.items():
         if isinstance(value, dict) and name != "per_class":
             row |= {f"{name}_{role}": each for role, each in value.items()}

@@ -45,7 +45,8 @@ def mnist_baselines(lab: Lab) -> str:
         panels[title] = dict(zip(names, in_groups(rows, 1), strict=True))
     _bars(lab, "mnist-baselines", panels)
     table = [
-        {"Method": name} | {title: spread(rows[name], "error", 100, 2) if name in rows else None for title, rows in panels.items()}
+        {"Method": name}
+        | {title: spread(rows[name], "error", 100, 2) if name in rows else None for title, rows in panels.items()}
         for name in methods
     ]
     rows = [row for groups in panels.values() for group in groups.values() for row in group]
@@ -55,13 +56,22 @@ def mnist_baselines(lab: Lab) -> str:
 def baselines(lab: Lab) -> str:
     """Every method on CIFAR-10 with 4,000 labels, for the same time."""
     methods, seeds = (*LABELS_ONLY, *SEMI_SUPERVISED, "evae"), lab.seeds(SEEDS)
-    configs = [lab.config(method=name, keep_labels=4000, minutes=CIFAR_MINUTES, seed=seed) for name in methods for seed in seeds]
+    configs = [
+        lab.config(method=name, keep_labels=4000, minutes=CIFAR_MINUTES, seed=seed)
+        for name in methods
+        for seed in seeds
+    ]
     rows = lab.results([Cell(lab.subject("cifar10"), config) for config in configs])
     groups = dict(zip(methods, in_groups(rows, len(seeds)), strict=True))
     _bars(lab, "baselines", {"At equal compute": groups})
     claimed = published.BASELINE_ERRORS | {"evae": min(published.EVAE_ERRORS.values())}
     table = [
-        {"Method": name, "Published": claimed.get(name), "Test error, %": spread(each, "error", 100), "Steps": spread(each, "steps", digits=0)}
+        {
+            "Method": name,
+            "Published": claimed.get(name),
+            "Test error, %": spread(each, "error", 100),
+            "Steps": spread(each, "steps", digits=0),
+        }
         for name, each in groups.items()
     ]
     return lab.publish("baselines", rows, table)
@@ -70,13 +80,25 @@ def baselines(lab: Lab) -> str:
 def ablation(lab: Lab) -> str:
     """Hypothesis 2, one part at a time, for the same number of steps."""
     seeds = lab.seeds(SEEDS)
-    configs = [lab.config(keep_labels=4000, steps=ABLATION_STEPS, seed=seed, **each) for each in ABLATION.values() for seed in seeds]
+    configs = [
+        lab.config(keep_labels=4000, steps=ABLATION_STEPS, seed=seed, **each)
+        for each in ABLATION.values()
+        for seed in seeds
+    ]
     rows = lab.results([Cell(lab.subject("cifar10"), config, probe=config.method == "evae") for config in configs])
     groups = dict(zip(ABLATION, in_groups(rows, len(seeds)), strict=True))
-    probed = {name: [{"error": row["probe_error"]} for row in each] for name, each in groups.items() if "probe_error" in each[0]}
+    probed = {
+        name: [{"error": row["probe_error"]} for row in each]
+        for name, each in groups.items()
+        if "probe_error" in each[0]
+    }
     _bars(lab, "ablation", {"The classifier": groups, "A linear probe on the base's latent": dict(probed)})
     table = [
-        {"Model": name, "Classifier's error, %": spread(each, "error", 100), "Probe's error, %": spread(probed[name], "error", 100) if name in probed else None}
+        {
+            "Model": name,
+            "Classifier's error, %": spread(each, "error", 100),
+            "Probe's error, %": spread(probed[name], "error", 100) if name in probed else None,
+        }
         for name, each in groups.items()
     ]
     return lab.publish("ablation", rows, table)

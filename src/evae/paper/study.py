@@ -56,13 +56,20 @@ def analyse(sheets: Sequence[Path], key_path: Path) -> dict[str, Any]:
     by_alpha: dict[str, dict[str, list[int]]] = {alpha: defaultdict(list) for alpha in key.values()}
     for (rater, item), score in ratings.items():
         by_alpha[key[item]][rater].append(score)
-    groups = {alpha: [statistics.fmean(each) for each in raters.values()] for alpha, raters in by_alpha.items() if raters}
+    groups = {
+        alpha: [statistics.fmean(each) for each in raters.values()] for alpha, raters in by_alpha.items() if raters
+    }
     if not groups:
         raise EvaeError("The files hold no ratings.")
     anova: dict[str, float] | str = "needs two values of α, and two raters who differ"
     if len(groups) > 1 and any(len(set(scores)) > 1 for scores in groups.values()):
         test, count = stats.f_oneway(*groups.values()), sum(map(len, groups.values()))
-        anova = {"F": float(test.statistic), "p": float(test.pvalue), "df_between": len(groups) - 1, "df_within": count - len(groups)}
+        anova = {
+            "F": float(test.statistic),
+            "p": float(test.pvalue),
+            "df_between": len(groups) - 1,
+            "df_within": count - len(groups),
+        }
     means = {alpha: {"mean": statistics.fmean(scores), "raters": len(scores)} for alpha, scores in groups.items()}
     return {"raters": len({rater for rater, _ in ratings}), "ratings": len(ratings), "by_alpha": means, "anova": anova}
 

@@ -13,14 +13,16 @@ from evae.paper.figure3 import RATIOS
 from evae.paper.lab import Lab, in_groups, spread
 from evae.report import plots
 
-STEPS = 2500  # A tenth of Table 1's fifty epochs.
+STEPS = 2000  # Four of Table 1's fifty epochs.
 SEEDS = 5
 FEWER_SEEDS = 2  # For the baselines and the scaled kernel.
 FULL_LENGTH = (0.0, 0.001, 25.0)
 BASELINES = ("bnn", "vat", "ladder")
 
 
-def _results(lab: Lab, variants: Sequence[dict[str, Any]], seeds: int, steps: int | None = STEPS) -> list[Sequence[Row]]:
+def _results(
+    lab: Lab, variants: Sequence[dict[str, Any]], seeds: int, steps: int | None = STEPS
+) -> list[Sequence[Row]]:
     wanted = [
         Cell(lab.subject("cifar10"), lab.config(preset="paper", keep_labels=4000, steps=steps, seed=seed, **variant))
         for variant in variants
@@ -45,7 +47,13 @@ def table3(lab: Lab) -> str:
     claimed = [*published.EVAE_ERRORS.values(), *(published.BASELINE_ERRORS[method] for method in BASELINES)]
     longer = [spread(full[alpha], "error", 100) if alpha in full else None for alpha in published.ALPHAS]
     table = [
-        {"Model": name, "Published": claim, "Shortened": spread(rows, "error", 100), "Seeds": len(rows), "Full length": long}
+        {
+            "Model": name,
+            "Published": claim,
+            "Shortened": spread(rows, "error", 100),
+            "Seeds": len(rows),
+            "Full length": long,
+        }
         for name, claim, rows, long in zip(names, claimed, printed + others, longer + [None] * len(others), strict=True)
     ]
     with plots.chart(lab.out / "table3.png", size=(7, 4.5)) as ((panel,),):
@@ -62,7 +70,10 @@ def table3(lab: Lab) -> str:
 
 
 def figure4(lab: Lab) -> str:
-    printed, scaled = _printed(lab), _results(lab, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], FEWER_SEEDS)
+    printed, scaled = (
+        _printed(lab),
+        _results(lab, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], FEWER_SEEDS),
+    )
     with plots.chart(lab.out / "figure4.png", 1, 2, (5.4, 3.4)) as ((left, right),):
         names = [alpha_text(alpha) for alpha in published.ALPHAS]
         left.errorbar(names, *_errors(printed), fmt="o-", label="Measured, shortened")

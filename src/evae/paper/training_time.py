@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evae.paper.cells import Cell
+from evae.paper.cells import Cell, Row
 from evae.paper.lab import Lab
 from evae.report import plots
 
@@ -23,12 +23,16 @@ def training_time(lab: Lab) -> str:
         for variant in VARIANTS.values()
     ]
     lab.results(wanted)
-    rows, curves = [], {}
+    rows: list[Row] = []
+    curves: dict[str, list[Row]] = {}
     for name, cell in zip(VARIANTS, wanted, strict=True):
         history = lab.model(cell).history_
         elbo = [-row["base_reconstruction"] - row["base_kl"] for row in history]
         smooth = [float(np.mean(elbo[max(0, end - SMOOTHED) : end])) for end in range(1, len(elbo) + 1)]
-        curves[name] = [{"model": name, "step": row["step"], "seconds": row["seconds"], "elbo": each} for row, each in zip(history, smooth, strict=True)]
+        curves[name] = [
+            {"model": name, "step": row["step"], "seconds": row["seconds"], "elbo": each}
+            for row, each in zip(history, smooth, strict=True)
+        ]
         rows += curves[name]
     target = min(max(point["elbo"] for point in curve) for curve in curves.values())
     reached = {name: next(point for point in curve if point["elbo"] >= target) for name, curve in curves.items()}
@@ -38,7 +42,14 @@ def training_time(lab: Lab) -> str:
         panel.axhline(target, color="grey", linestyle=":")
         panel.set(xlabel="Seconds", ylabel="The base's training ELBO, nats")
     table = [
-        {"Model": name, "Steps": point["step"], "Seconds": point["seconds"], "Times one VAE": point["seconds"] / reached["One VAE"]["seconds"]}
+        {
+            "Model": name,
+            "Steps": point["step"],
+            "Seconds": point["seconds"],
+            "Times one VAE": point["seconds"] / reached["One VAE"]["seconds"],
+        }
         for name, point in reached.items()
     ]
-    return lab.publish("training-time", rows, table, f"To a training ELBO of {target:.1f}, the best that all three reach.")
+    return lab.publish(
+        "training-time", rows, table, f"To a training ELBO of {target:.1f}, the best that all three reach."
+    )

@@ -115,9 +115,7 @@ def _write_together(path: Path, rows: np.ndarray, prep: Preprocessing, columns: 
         kind = "png" if path.suffix.lower() == ".png" else "jpeg"
         grid(tiles(images, prep.low, prep.high), columns).save(content, kind)
     else:
-        raise EvaeError(
-            f"Cannot write {path.name!r}. End it in .png, .jpg, {'.gif, ' * bool(columns)}.npy or .nii.gz."
-        )
+        raise EvaeError(f"Cannot write {path.name!r}. End it in .png, .jpg, {'.gif, ' * bool(columns)}.npy or .nii.gz.")
     files.write(path, content.getvalue())
 
 

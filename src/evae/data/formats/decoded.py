@@ -12,6 +12,7 @@ class Decoded:
     samples: np.ndarray
     is_time_series: bool = False
     spacing: tuple[float, ...] | None = None  # Millimetres per voxel.
+    has_more: bool = False  # The file also holds images of another size, which were not read.
 
 
 def on_white(pixels: np.ndarray, white: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """PNG, JPEG and the other formats that Pillow reads."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from evae.data.formats.decoded import Decoded, on_white
 
 
 def decode(path: str) -> Decoded:
-    with Image.open(path) as image:
+    # Given a name, Pillow maps an uncompressed TIFF into memory and then turns it wrongly.
+    with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
         limits.check(image.width * image.height, limits.PIXELS, "The number of pixels")
-        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and image.tile[0].args.endswith(";16B"):  # type: ignore[attr-defined]
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16B" in str(image.tile[0].args):
             return Decoded(_deep_png(path)[None])
         image.load()
         if image.format != "PNG" or "exif" in image.info:  # Asking a PNG that has none is slow.
@@ -35,5 +37,6 @@ def _deep_png(path: str) -> np.ndarray:
     """Pillow keeps only the top 8 bits of these, which would turn 12-bit data nearly black."""
     import imagecodecs
 
+    logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # It warns of interlacing, which it handles.
     pixels = imagecodecs.png_decode(Path(path).read_bytes())
     return on_white(pixels, 65535) if pixels.shape[-1] in (2, 4) else pixels

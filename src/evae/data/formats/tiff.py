@@ -1,6 +1,7 @@
 """TIFF. A stack of pages is a volume."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import tifffile
@@ -14,8 +15,9 @@ from evae.errors import EvaeError
 def decode(path: str) -> Decoded:
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
+        has_more = any(not other.keyframe.is_reduced for other in file.series[1:])
         if series.axes in ("YX", "YXS", "SYX") and series.dtype in (np.uint8, bool):
-            return pictures.decode(path)  # Pillow knows palettes, CMYK and YCbCr.
+            return replace(pictures.decode(path), has_more=has_more)  # Pillow knows palettes, CMYK and YCbCr.
         limits.check(page.imagelength * page.imagewidth, limits.PIXELS, "The number of pixels")
         limits.check(math.prod(series.shape), limits.VOXELS, "The number of voxels")
         pixels, axes = series.asarray(), series.axes
@@ -27,12 +29,14 @@ def decode(path: str) -> Decoded:
         raise EvaeError(f"its axes are {axes} {series.shape}: save one image or stack per file, with up to 4 channels")
     white = 2**page.bitspersample - 1 if pixels.dtype.kind in "ub" else 1
     if colormap is not None:
-        pixels = colormap.T[pixels[..., 0]]
+        pixels = (colormap >> 8).astype(np.uint8).T[pixels[..., 0].astype(np.intp)]
+    if pixels.dtype == bool:
+        pixels, white = pixels * np.uint8(255), 255
     if page.extrasamples and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED:
         pixels = on_white(pixels, white)
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
         pixels = white - pixels
-    return Decoded(_upright(pixels, int(orientation))[None])
+    return Decoded(_upright(pixels, int(orientation))[None], has_more=has_more)
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

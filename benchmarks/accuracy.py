@@ -1,0 +1,96 @@
+"""Accuracy for a budget, through the command line and with default settings. Run it on an idle machine."""
+
+import argparse
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+from measuring import evae
+
+import evae as api
+
+
+def fit_and_evaluate(run: Path, fit: list, test: list) -> dict:
+    fitted = evae("fit", *fit, "--out", run, "--json")
+    figures = json.loads(evae("evaluate", run, *test, "--json").output)
+    shown = ", ".join(
+        f"{name} {figures[name]:.4f}" for name in ("error", "balanced_accuracy", "auc", "calibration_error")
+    )
+    print(f"{fitted}, {json.loads(fitted.output)['steps']:,} steps: {shown}, ELBO {figures['elbo']}", flush=True)
+    return figures
+
+
+def draws(data: str, work: Path, seeds: int, labels: int, minutes: float) -> None:
+    options = ["--keep-labels", labels, "--minutes", minutes]
+    results = [fit_and_evaluate(work / str(seed), [data, *options, "--seed", seed], [data]) for seed in range(seeds)]
+    print({name: round(statistics.mean(each[name] for each in results), 4) for name in ("error", "auc")})
+
+
+def demo(data: str, work: Path) -> None:
+    result = evae("demo", "--out", work / "demo")
+    print(result, result.output.splitlines()[0])
+
+
+def mnist(data: str, work: Path) -> None:
+    draws(data, work, 3, 100, 2)
+    judge = api.Baseline("supervised", steps=1000, random_state=1000).fit(api.read(data))
+    print(f"The judge's own test accuracy is {judge.score(api.read(data, split='test')):.4f}")
+    for seed in range(3):
+        model = api.load(work / str(seed))
+        hits = [judge.predict(model.sample(200, digit, random_state=digit)) == digit for digit in range(10)]
+        print(f"It recognises {np.mean(hits):.4f} of the samples of draw {seed}")
+
+
+def cifar10(data: str, work: Path) -> None:
+    draws(data, work, 1, 4000, 10)
+
+
+def pneumonia(data: str, work: Path) -> None:
+    draws(data, work, 1, 100, 2)
+
+
+def adrenal(data: str, work: Path) -> None:
+    draws(data, work, 1, 120, 5)
+
+
+def mednist(data: str, work: Path) -> None:
+    """`data` holds class folders. They become one flat folder, with names that give nothing away."""
+    files = sorted(Path(data).glob("*/*.jpeg"))
+    (work / "flat").mkdir()
+    sheets, counts = {"few": openpyxl.Workbook(), "others": openpyxl.Workbook()}, {}
+    for book in sheets.values():
+        book.active.append(["file", "label"])
+    for number, position in enumerate(np.random.default_rng(0).permutation(len(files))):
+        label = files[position].parent.name
+        (work / f"flat/{number}.jpeg").write_bytes(files[position].read_bytes())
+        counts[label] = counts.get(label, 0) + 1
+        sheets["few" if counts[label] <= 5 else "others"].active.append([f"{number}.jpeg", label])
+    for name, book in sheets.items():
+        book.save(work / f"{name}.xlsx")
+    few, others = ([work / "flat", "--labels", work / f"{name}.xlsx"] for name in sheets)
+    fit_and_evaluate(work / "run", [*few, "--minutes", 1], others)
+
+
+def haxby(data: str, work: Path) -> None:
+    """`data` holds bold.nii.gz, mask.nii.gz and labels.csv, whose columns are volume, label and run."""
+    sheet = pd.read_csv(Path(data, "labels.csv"))
+    sheet["split"] = np.where(sheet.run >= 9, "test", "train")
+    sheet.loc[sheet.run.between(3, 8) & (sheet.label != "rest"), "label"] = ""
+    sheet.to_csv(work / "labels.csv", index=False)
+    source = [Path(data, "bold.nii.gz"), "--labels", work / "labels.csv", "--group", "run", "--ignore", "rest"]
+    fit_and_evaluate(work / "run", [*source, "--mask", Path(data, "mask.nii.gz")], source)
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (demo, mnist, cifar10, pneumonia, adrenal, mednist, haxby)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=tasks)
+    parser.add_argument("data", nargs="?", help="a path; mnist and cifar10 are downloaded without one")
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        tasks[arguments.task](arguments.data or arguments.task, arguments.keep or Path(folder))

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+from helpers import bars
+from hypothesis import settings
+
+import evae
+from evae import cli
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("EVAE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def run_cli(capsys, tmp_path, monkeypatch):
+    """Runs a command that must succeed, or with `fails` one that must give a short error. Returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        status = cli.run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err
+        if fails:
+            assert err.splitlines()[-1].startswith("Error: ")
+        return err.splitlines()[-1] if fails else out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A finished EVAE on three kinds of bar, and its folder. Tests must not change either."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    x, y = bars(150)
+    model = evae.EVAE(steps=150, batch_size=32, width=0.5).fit(x, np.where(np.arange(150) < 30, y, -1), out=folder)
+    return model, folder

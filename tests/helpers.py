@@ -1,0 +1,61 @@
+"""Small data and files that tests make for themselves."""
+
+import csv
+
+import numpy as np
+import torch
+from PIL import Image
+
+from evae.config import Config
+from evae.data.dataset import from_arrays
+from evae.methods.model import Model
+from evae.training.loop import Trainer
+
+
+def bars(count, shape=(12, 12), seed=0):
+    """Noisy images of a level bar, an upright bar or a square."""
+    random = np.random.default_rng(seed)
+    y = np.arange(count) % 3
+    x = random.integers(0, 30, (count, *shape))
+    for image, label in zip(x, y, strict=True):
+        row, column = (random.integers(side // 3, side // 2 + 1) for side in shape[:2])
+        image[
+            [np.s_[row : row + 2], np.s_[:, column : column + 2], np.s_[row : row + 3, column : column + 3]][label]
+        ] = 255
+    return x.astype(np.uint8), y
+
+
+def trainer_for(x, y=None, **options):
+    torch.manual_seed(0)
+    data = from_arrays(x, y)
+    model, images = Model.create(Config(**options), data, torch.device("cpu"), (None, None))
+    return Trainer(model.method, images, data.labels, 0)
+
+
+def save_image(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+
+
+def noise(shape=(8, 8), seed=0, dtype=np.uint8, high=256):
+    return np.random.default_rng(seed).integers(0, high, shape).astype(dtype)
+
+
+def image_folder(root, names):
+    for seed, name in enumerate(names):
+        save_image(root / name, noise(seed=seed))
+    return root
+
+
+def labels_by_id(data):
+    return {id: data.classes[label] if label >= 0 else None for id, label in zip(data.ids, data.labels, strict=True)}
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def same_weights(a, b):
+    first, second = a.module_.state_dict(), b.module_.state_dict()
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+from helpers import bars, trainer_for
+from scipy import ndimage
+
+from evae.data.augment import Augmentation
+
+
+def textures(count=200):
+    """Colour images with no preferred side."""
+    return ndimage.gaussian_filter(np.random.default_rng(0).random((count, 16, 16, 3)), (0, 1, 1, 0))
+
+
+def chosen(x, y=None, **options):
+    return trainer_for(x, y, width=0.1, **options).method.recipe
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 20), (1, 6, 8, 10)])
+def test_each_image_gets_its_own_draw_and_the_default_changes_nothing(shape):
+    x = torch.rand(1, *shape).expand(8, *shape)
+    assert torch.equal(Augmentation()(x), x)
+    views = Augmentation(shift=0.2, warped=1, bend=0.05, light=1, cutout=0.4)(x)
+    assert views.shape == x.shape and len(views.flatten(1).unique(dim=0)) == 8
+
+
+def test_the_weak_view_moves_by_whole_pixels_even_in_mixed_precision():
+    x = torch.zeros(50, 1, 20, 30)
+    x[..., 10, 15] = 1
+    with torch.autocast("cpu", torch.bfloat16):
+        views = Augmentation(shift=0.2, warped=1, light=1, cutout=1)(x, 0).flatten(1)
+    assert views.amax(1).min() > 0.999 and len(views.argmax(1).unique()) > 10
+
+
+def test_a_turn_keeps_a_circle_round_in_an_oblong_image():
+    rows, columns = torch.meshgrid(torch.arange(20) - 9.5, torch.arange(60) - 29.5, indexing="ij")
+    disc = torch.exp(-(rows**2 + columns**2) / 20).expand(8, 1, 20, 60)
+    torch.testing.assert_close(Augmentation(warped=1, turn=0.5, stretch=0)(disc), disc, atol=0.03, rtol=0)
+
+
+def test_images_are_mirrored_only_where_that_keeps_their_class():
+    x, y = textures(), np.arange(200) % 2
+    assert chosen(x, y).augmentation.flip
+    assert not chosen(x[..., 0], y).augmentation.flip and chosen(x[..., 0], y, flip=True).augmentation.flip
+    sided, slanted = x.copy(), x.copy()
+    sided[y == 0, :, :4] += 0.2
+    sided[y == 1, :, -4:] += 0.2
+    for number, image in enumerate(slanted):
+        image += 0.2 * np.sin(np.arange(16)[:, None] + (1 - 2 * y[number]) * np.arange(16) + number)[..., None]
+    assert not chosen(sided, y).augmentation.flip and not chosen(slanted, y).augmentation.flip
+
+
+def test_fmri_is_recognised_in_a_bare_array():
+    random = np.random.default_rng(0)
+    standardised = random.normal(size=(300, 10, 12)) * (random.random((10, 12)) > 0.3)
+    assert chosen(standardised).registered and chosen(standardised + 1000 * random.random((10, 12))).registered
+    assert not chosen(bars(60)[0]).registered and not chosen(textures()).registered
+    assert not chosen(standardised, registered=False).registered

@@ -1,0 +1,101 @@
+"""The suite that every method passes."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import bars, same_weights, trainer_for
+
+import evae
+from evae import run as runs
+from evae.config import METHODS
+from evae.methods import REGISTRY, fixmatch
+
+SMALL = {"batch_size": 16, "width": 0.25}
+VARIANTS = [{"method": name} for name in METHODS] + [
+    {"method": "evae", "likelihood": "lowrank", "samples": 2},
+    {"method": "evae", "binarise": "dynamic", "update": "alternating"},
+    {"method": "evae", "registered": True},
+    *({"method": name, "preset": "paper"} for name in ("evae", "vat", "ladder", "bnn")),
+]
+every_variant = pytest.mark.parametrize("options", VARIANTS, ids=lambda options: "-".join(map(str, options.values())))
+DEVICES = [
+    name for name, there in (("cuda", torch.cuda.is_available()), ("mps", torch.backends.mps.is_available())) if there
+]
+
+
+def few_labels(count=90, shape=(12, 12)):
+    x, y = bars(count, shape)
+    return x, np.where(np.arange(count) < count // 3, y, -1)
+
+
+def test_the_registry_and_the_options_name_the_same_methods():
+    assert set(REGISTRY) == set(METHODS)
+
+
+@every_variant
+def test_each_loss_term_has_a_gradient(options, monkeypatch):
+    monkeypatch.setattr(fixmatch, "THRESHOLD", 0.0)
+    trainer = trainer_for(*few_labels(), **SMALL, **options)
+    for edge in trainer.edges[1:]:
+        for _ in range(5):
+            trainer._step()
+        reached = {}
+        for update in trainer.stages[trainer.position.stage].updates:
+            parameters = [parameter for group in update.groups for parameter in group.parameters]
+            for name, loss in update.objective(trainer.batches.draw(0), 0.9).items():
+                gradients = (
+                    torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
+                    if loss.requires_grad
+                    else []
+                )
+                reached[name] = reached.get(name) or any(each is not None and each.any() for each in gradients)
+        assert reached and all(reached.values()), reached
+        trainer._advance(edge)
+
+
+@every_variant
+def test_a_tiny_set_is_learned(options):
+    x, y = few_labels()
+    model = evae.Baseline(steps=250, **SMALL, **options).fit(x, y)
+    if options["method"] == "vae":
+        assert np.mean((model.reconstruct(x) - x) ** 2) < 0.5 * x.var(0).mean()
+    else:
+        assert model.score(*bars(60, seed=1)) > 0.85
+
+
+@every_variant
+def test_a_resumed_and_reloaded_run_equals_an_unbroken_one(options, tmp_path, monkeypatch):
+    x, y = few_labels()
+    unbroken = evae.Baseline(steps=20, **SMALL, **options).fit(x, y)
+    save, stops = runs.save, [14, 6]
+
+    def save_and_stop(folder, run):
+        save(folder, run)
+        if stops and run.description["position"]["step"] >= stops[-1]:
+            stops.pop()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(runs, "save", save_and_stop)
+    for resume in (False, True):
+        with pytest.raises(KeyboardInterrupt):
+            evae.Baseline(steps=20, **SMALL, **options).fit(x, y, out=tmp_path, resume=resume)
+    assert not evae.load(tmp_path).summary_["finished"]
+    evae.Baseline(options["method"]).fit(x, y, out=tmp_path, resume=True)
+    loaded = evae.load(tmp_path)
+    assert same_weights(loaded, unbroken)
+    np.testing.assert_array_equal(loaded.transform(x), unbroken.transform(x))
+    if len(loaded.classes_):
+        np.testing.assert_array_equal(loaded.predict_proba(x), unbroken.predict_proba(x))
+
+
+@pytest.mark.parametrize("device", ["cpu", *DEVICES])
+@pytest.mark.parametrize("shape", [(9, 21, 3), (7, 10, 8)], ids=["oblong-colour", "volume"])
+@pytest.mark.parametrize("method", METHODS)
+def test_any_shape_of_image(method, shape, device):
+    x, y = few_labels(18, shape)
+    model = evae.Baseline(method, steps=2, batch_size=4, width=0.1, device=device).fit(x, y)
+    assert model.summary_["finished"] and np.isfinite(model.transform(x)).all()
+    if method in ("evae", "vae"):
+        assert model.sample(3).shape == model.interpolate(x[0], x[1], 3).shape == (3, *shape)
+    if method != "vae":
+        np.testing.assert_allclose(model.predict_proba(x).sum(1), 1, atol=1e-5)

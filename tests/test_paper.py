@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import read_csv
+from PIL import Image
+from scipy import stats
+
+from evae import cli
+from evae.paper import EXPERIMENTS, cells
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return tmp_path_factory.mktemp("results")
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    out = tmp_path_factory.mktemp("sweep")
+    options = f"--alpha 0,0.125,diverse --steps 3 --width 0.1 --keep-labels 20 --out {out}"
+    assert cli.run(["sweep", "digits", *options.split()]) == 0
+    return out
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_each_experiment_writes_numbers_and_a_picture_and_skips_finished_cells(run_cli, results, name, monkeypatch):
+    printed = run_cli("reproduce", name, "--quick", "--out", results)
+    assert len(read_csv(results / f"{name}.csv")) >= 3 and np.ptp(Image.open(results / f"{name}.png")) > 200
+    monkeypatch.delattr(cells, "complete")
+    assert run_cli("reproduce", name, "--quick", "--out", results) == printed
+    assert name in run_cli("reproduce", "--help").replace("-\n", "-").replace(" ", "")
+
+
+def test_a_sweep_compares_its_runs_and_does_not_reuse_another_sweeps(run_cli, swept):
+    rows = read_csv(swept / "sweep.csv")
+    assert [row["alpha_given"] for row in rows] == ["0", "0.125", "diverse"]
+    assert (swept / "index.html").read_text().count("data:image/png") == 6
+    run_cli("sweep", "digits", "--alpha", "0", "--steps", 2, "--width", 0.1, "--out", shutil.copytree(swept, "again"))
+    assert read_csv(type(swept)("again/sweep.csv"))[0]["steps"] == "2"
+
+
+def test_the_study_from_page_to_anova(run_cli, swept, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    run_cli("study", "build", swept, "--pairs", 2)
+    html, key = (tmp_path / "study.html").read_text(), json.loads((tmp_path / "study.key.json").read_text())
+    assert "diverse" not in html and "0.125" not in html
+    assert "already exists" in run_cli("study", "build", swept, fails=True)
+    given, orders, requests = {alpha: [] for alpha in key.values()}, set(), []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+        for number, rater in enumerate(['=A "1", x', "Zoë", "third", "fourth"]):
+            page = browser.new_page()
+            page.on("request", lambda request: requests.append(request.url))
+            page.goto((tmp_path / "study.html").as_uri())
+            page.fill("#rater", rater)
+            page.click("text=Start")
+            page.keyboard.press("5")
+            page.click("#back")
+            order, scores = page.evaluate("items.map(item => item.code)"), {alpha: [] for alpha in given}
+            for position, code in enumerate(order):
+                assert page.get_attribute("#pair", "src") == page.evaluate(f"items[{position}].picture")
+                scores[key[code]].append(1 + list(given).index(key[code]) + number % 3)
+                page.click(f"[data-rating='{scores[key[code]][-1]}']")
+            with page.expect_download() as download:
+                page.click("#save")
+            download.value.save_as(tmp_path / f"{number}.csv")
+            orders.add(tuple(order))
+            for alpha, each in scores.items():
+                given[alpha].append(np.mean(each))
+    assert len(orders) > 1 and all(url.startswith(("file:", "data:", "blob:")) for url in requests)
+    assert "\"'=A" in (tmp_path / "0.csv").read_text()
+    found = json.loads(run_cli("study", "analyse", *(f"{number}.csv" for number in (0, 1, 2, 3, 3)), "--json"))
+    assert found["by_alpha"] == {alpha: {"mean": np.mean(each), "raters": 4} for alpha, each in given.items()}
+    assert found["anova"]["F"] == pytest.approx(stats.f_oneway(*given.values()).statistic)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("b,x,6", "from 1 to 5"), ("b,z,1", "another study"), ("a,x,2", "twice")]
+)
+def test_bad_ratings_are_named(run_cli, tmp_path, line, message):
+    (tmp_path / "study.key.json").write_text('{"x": "0"}')
+    (tmp_path / "r.csv").write_text(f"rater,item,rating\na,x,1\n{line}\n")
+    error = run_cli("study", "analyse", "r.csv", fails=True)
+    assert message in error and "line 3" in error
