@@ -56,3 +56,13 @@ def test_fmri_is_recognised_in_a_bare_array():
     assert chosen(standardised).registered and chosen(standardised + 1000 * random.random((10, 12))).registered
     assert not chosen(bars(60)[0]).registered and not chosen(textures()).registered
     assert not chosen(standardised, registered=False).registered
+
+
+def test_solid_shapes_are_turned_freely_only_where_the_class_is_not_a_pose():
+    y, blocks = np.arange(40) % 2, np.zeros((3, 40, 12, 12, 12))
+    for number, label in enumerate(y):
+        corner = 2 + number // 2 % 3
+        blocks[0, number, *[slice(corner + 1 - label, corner + 4 + label)] * 3] = 1
+        blocks[1, number, corner : corner + 2, *[np.s_[2:9, 4:6], np.s_[4:6, 2:9]][label]] = 1
+        blocks[2, number, corner : corner + 2, 4:6, 1 + 7 * label : 4 + 7 * label] = 1
+    assert [chosen(x, y).augmentation.turn > 2 for x in blocks] == [True, False, False]

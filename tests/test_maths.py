@@ -176,7 +176,7 @@ def test_class_moments_recover_each_class():
         moments.observe(torch.randn(200, 2) * (0.5 + y[:, None]) + 4 * y[:, None], y)
     deviation, mean = torch.std_mean(moments.sample(torch.ones(5000, dtype=torch.long)), 0)
     close(mean, torch.full((2,), 4.0), atol=0.1, rtol=0)
-    close(deviation, torch.full((2,), 1.5), atol=0.1, rtol=0)
+    close(deviation, torch.full((2,), 0.85 * 1.5), atol=0.1, rtol=0)
 
 
 def test_frechet_distance_agrees_with_scipy():

@@ -13,7 +13,6 @@ from evae.training.stages import Batch, Losses
 _LABELS_ONLY_UNTIL = 0.1
 _KEPT = 0.7  # Share of a batch's guesses that are trained on.
 _SURE = 0.8
-ADJ = 1
 
 
 class Consistency(Supervised):
@@ -40,7 +39,7 @@ class Consistency(Supervised):
         labelled, strong = self.both(self.augment(batch.labelled), self.augment(batch.images[kept]))
         self.taught_weight.lerp_((one_hot(guess, len(self.shares)) * weight[:, None]).sum(0), 0.05)
         # Whatever shares the guesses have, this offset accounts for them, so the network keeps the labels' own.
-        offset = ADJ * (self.taught_weight / self.shares / len(kept) + 0.01).log()
+        offset = (self.taught_weight / self.shares / len(kept) + 0.01).log()
         losses = {
             "labels": cross_entropy(labelled, batch.labels, label_smoothing=self.smoothing, reduction="none"),
             "consistency": weight

@@ -70,8 +70,7 @@ class Classifying(Method):
         return self.predictor()(x)
 
     def probabilities(self, x: Tensor) -> Tensor:
-        views = [x, x.flip(-1)] if self.augment.flip else [x]
-        return torch.stack([self.logits(view).softmax(1) for view in views]).mean(0)
+        return torch.stack([self.logits(view).softmax(1) for view in self.augment.views(x)]).mean(0)
 
     def embed(self, x: Tensor) -> Tensor:
         return self.predictor().trunk(x)

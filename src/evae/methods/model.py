@@ -12,7 +12,7 @@ from torch import Tensor
 
 from evae import __version__
 from evae.config import Config
-from evae.data import augment, axes
+from evae.data import axes, traits
 from evae.data.dataset import Dataset
 from evae.data.preprocessing import Images, Preprocessing
 from evae.errors import EvaeError
@@ -119,7 +119,7 @@ def preprocessing_for(config: Config, data: Dataset) -> tuple[Preprocessing, boo
     registered = config.registered
     if registered is None:
         sample = data.images[_glimpsed(np.arange(len(data)), data.images, config)]
-        registered = data.registered or augment.is_registered(torch.from_numpy(sample.astype(np.float32)))
+        registered = data.registered or traits.is_registered(torch.from_numpy(sample.astype(np.float32)))
     binarise = recipes.binarisation(config, axes.channels_last(data.images).shape[-1])
     return Preprocessing.fit(data, size=config.size, binarise=binarise, registered=registered), registered
 

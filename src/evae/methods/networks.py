@@ -18,9 +18,6 @@ from evae.training.stages import Group
 
 Custom = nn.Module | tuple[nn.Module, nn.Module] | None  # For both VAEs, or the base's and the scaffold's.
 ROLES = ("base", "scaffold")
-DENSE = 1024
-MUON = 0.04
-ADAM = 2e-3
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Networks:
             elif recipe.registered:
                 trunk = VoxelWhitening(recipe.shape)
             else:
-                trunk = ConvTrunk(recipe.shape, recipe.classifier_widths, recipe.stride)
+                trunk = ConvTrunk(recipe.shape, recipe.classifier_widths, recipe.stride, recipe.whitening_floor)
         return Classifier(trunk, recipe.shape, recipe.classes)
 
     def groups(self, network: nn.Module) -> list[Group]:
@@ -56,8 +53,8 @@ class Networks:
         if isinstance(network, Classifier) and isinstance(network.trunk, ConvTrunk):
             filters = network.trunk.filters()
             others = [parameter for parameter in parameters if not any(parameter is each for each in filters)]
-            return [Group(filters, "muon", MUON), Group(others, "adam", 2e-3)]
-        return [Group(parameters, "adam", ADAM)]
+            return [Group(filters, "muon", 0.04), Group(others, "adam", 2e-3)]
+        return [Group(parameters, "adam", 2e-3)]
 
     def _widths(self, role: str) -> list[int]:
         """Of the default convolutional networks, which halve the image until it is about 4 pixels wide."""
@@ -70,7 +67,7 @@ class Networks:
 
     def _is_dense(self) -> bool:
         """Up to about 32×32 grey pixels, dense layers learn more per second than convolutions."""
-        return self.recipe.registered or self.recipe.pixels <= DENSE
+        return self.recipe.registered or self.recipe.pixels <= 1024
 
     def _encoder(self, role: str) -> nn.Module:
         recipe, base = self.recipe, role == "base"

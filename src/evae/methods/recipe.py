@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from evae.config import Config
-from evae.data import augment
-from evae.data.augment import Augmentation
+from evae.data import traits
+from evae.data.augment import ANY_TURN, Augmentation
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
 from evae.run import rebuilt
@@ -31,6 +31,7 @@ class Recipe:
     registered: bool
     augmentation: Augmentation
     stride: int  # Of the classifier's first layer.
+    whitening_floor: float  # As a share of the pixels' variance. Weaker patterns are not amplified further.
     classifier_widths: tuple[int, ...]
     width: float
     batch_size: int
@@ -97,7 +98,12 @@ def choose(
     if paper:
         augmentation = Augmentation(flip=bool(config.flip))
     else:
-        augmentation = augment.choose(x, glimpse.labelled, glimpse.labels, registered=registered, flip=config.flip)
+        augmentation = traits.augmentation_for(
+            x, glimpse.labelled, glimpse.labels, registered=registered, flip=config.flip
+        )
+    floor = 5e-4
+    if augmentation.turn >= ANY_TURN:  # Solid shapes have no texture to bring out, and few features to learn.
+        widths, floor = [width // 2 for width in widths[:-1]], 3.0
     batch_size = 192 if colour else 128
     while batch_size > 32 and batch_size * math.prod(shape[1:]) > 2**20:
         batch_size //= 2
@@ -111,12 +117,13 @@ def choose(
         registered=registered,
         augmentation=augmentation,
         stride=stride,
+        whitening_floor=floor,
         classifier_widths=tuple(max(8, round(width * config.width)) for width in widths),
         width=config.width,
         batch_size=batch_size,
         latent_dim=8 if pixels <= 256 else 16 if pixels <= 1024 else 32,
         likelihood="bernoulli" if prep.binarise or prep.two_valued else "gaussian",
-        sigmoid=paper or augment.is_drawing(x),
+        sigmoid=paper or traits.is_drawing(x),
         sigma=math.sqrt(variance / pixels) / 2,
         kernel="scaled",
         alpha=config.alpha,

@@ -28,9 +28,9 @@ class Classifier(nn.Module):
 class ConvTrunk(nn.Sequential):
     """Patch whitening, one convolution, then a pair of convolutions for each halving of the image."""
 
-    def __init__(self, shape: Shape, widths: Sequence[int], stride: int) -> None:
+    def __init__(self, shape: Shape, widths: Sequence[int], stride: int, whitening_floor: float) -> None:
         dims = len(shape) - 1
-        stem = PatchWhitening(shape, stride)
+        stem = PatchWhitening(shape, stride, whitening_floor)
         layers = [ChannelsLast(), stem, nn.ReLU(inplace=True), *_unit(dims, stem.conv.out_channels, widths[0])]
         for inputs, outputs in itertools.pairwise(widths):
             layers += [*_unit(dims, inputs, outputs, pool=True), *_unit(dims, outputs, outputs)]

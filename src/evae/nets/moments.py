@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-TEMP = 1.0
+_SPREAD = 0.85  # The tails of a Gaussian fit reach into other classes and into places that no image fills.
 
 
 class ClassMoments(nn.Module):
@@ -42,5 +42,5 @@ class ClassMoments(nn.Module):
             products[:, 1:, 1:] / products[:, :1, :1] - means[..., None] * means[:, None]
         )
         roots = axes * variances.clamp(min=0).sqrt()[:, None]
-        z = means[y] + (TEMP * roots[y] @ torch.randn(len(y), means.shape[1], 1).double())[..., 0]
+        z = means[y] + (_SPREAD * roots[y] @ torch.randn(len(y), means.shape[1], 1).double())[..., 0]
         return z.float().to(self.products.device)

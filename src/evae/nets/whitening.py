@@ -7,8 +7,6 @@ from torch import Tensor, nn
 
 from evae.nets.layers import CONV, Shape
 
-FLOOR = 5e-4
-
 
 def patches(images: Tensor, size: int, stride: int) -> Tensor:
     """(N, C, *space) → (N, *positions, C·size^dims)"""
@@ -32,8 +30,9 @@ def principal_axes(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
 class PatchWhitening(nn.Module):
     """A convolution onto the principal axes of small patches, in both signs, so that a ReLU loses nothing."""
 
-    def __init__(self, shape: Shape, stride: int) -> None:
+    def __init__(self, shape: Shape, stride: int, floor: float) -> None:
         super().__init__()
+        self.floor = floor
         dims, size = len(shape) - 1, stride + 2
         axes = min(shape[0] * size**dims, 16 if shape[0] == 1 else 32)
         self.conv = CONV[dims](shape[0], 2 * axes, size, stride).requires_grad_(False)
@@ -49,7 +48,7 @@ class PatchWhitening(nn.Module):
         rows = patches(self._padded(images), size, stride).flatten(0, -2)
         variances, axes = principal_axes(rows, self.conv.out_channels // 2)
         filters = rows.new_zeros(self.conv.out_channels // 2, rows.shape[1])
-        filters[: len(axes)] = axes / (variances + FLOOR * rows.var() + 1e-12).sqrt()[:, None]
+        filters[: len(axes)] = axes / (variances + self.floor * rows.var() + 1e-12).sqrt()[:, None]
         filters = torch.cat([filters, -filters])
         self.conv.load_state_dict({"weight": filters.view_as(self.conv.weight), "bias": -filters @ rows.mean(0)})
 

@@ -1,0 +1,85 @@
+"""What kind of images these are, and so which distortions keep their class."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from evae.data.augment import ANY_TURN, Augmentation
+
+
+def augmentation_for(
+    x: Tensor, labelled: Tensor, labels: Tensor, *, registered: bool, flip: bool | None
+) -> Augmentation:
+    """From a sample of the training images and one of the labelled ones."""
+    if registered:
+        return Augmentation(flip=bool(flip), noise=0.5 * float(x.var(0).mean().sqrt()))
+    colour = x.shape[1] == 3 and bool((x != x[:, :1]).any())
+    if flip is None:
+        # Grey images are never mirrored unasked: they are mostly writing or scans, where left is not right.
+        flip = colour and _is_symmetric(x, labels.new_zeros(len(x))) and _is_symmetric(labelled, labels)
+    if x.ndim == 5 and is_drawing(x) and not _pose_matters(labelled, labels):
+        return Augmentation(shift=0.1, flip=flip, warped=1, turn=ANY_TURN, stretch=0.05)
+    if x.ndim == 5:  # Volumes are measurements: sizes and intensities mean something, and a lesion must not be cut out.
+        return Augmentation(shift=0.1, flip=flip, warped=1, stretch=0.05)
+    if is_drawing(x):
+        return Augmentation(shift=0.11, flip=flip, warped=1, bend=0.05, light=0.6, cutout=0.3)
+    if colour:
+        return Augmentation(shift=0.11, flip=flip, warped=0.25, light=0.6, cutout=0.3)
+    return Augmentation(shift=0.08, flip=flip, warped=0.5, light=0.3, cutout=0.2)
+
+
+def is_drawing(x: Tensor) -> bool:
+    """Shapes on a plain ground: most pixels are near one of the two ends of the range."""
+    return bool(((x - 0.5).abs() > 0.35).float().mean() > 0.6)
+
+
+def _is_symmetric(x: Tensor, labels: Tensor) -> bool:
+    """Whether a linear rule per class fails to tell images from their mirror images, by layout and by slant."""
+    if len(x) < 2 or min(x.shape[-2:]) < 2:
+        return True
+    x = x.flatten(1, -3)
+    slant = (x.diff(dim=-1)[..., 1:, :] + x.diff(dim=-1)[..., :-1, :]) * (
+        x.diff(dim=-2)[..., 1:] + x.diff(dim=-2)[..., :-1]
+    )
+    for odd in (x - x.flip(-1), slant.mean(1, keepdim=True).mean((-2, -1))):  # Both change sign in a mirror.
+        odd = functional.normalize(odd.flatten(1))
+        sums = odd.new_zeros(int(labels.max()) + 1, odd.shape[1]).index_add_(0, labels, odd)
+        votes = (odd * (sums[labels] - odd)).sum(1).sign()  # Leave one out. +1 where the rule is right.
+        sizes = torch.bincount(labels)
+        leads = odd.new_zeros(len(sizes)).index_add_(0, labels, votes)
+        if (leads > 0.4 * sizes + 1.5 * sizes.sqrt()).any() or leads.sum() > 0.5 * len(x):
+            return False
+    return True
+
+
+def _pose_matters(x: Tensor, labels: Tensor) -> bool:
+    """Whether the classes of solid shapes may differ in place or direction, as their first three moments show."""
+    if len(x) < 20:
+        return True
+    mass = functional.normalize((x - x.median()).abs().sum(1).flatten(1), p=1)
+    points = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in x.shape[2:]))
+    centres = mass @ points
+    spreads = (mass @ (points[:, :, None] * points[:, None]).flatten(1)) - (
+        centres[:, :, None] * centres[:, None]
+    ).flatten(1)
+    moments = torch.cat([centres, functional.normalize(spreads), mass @ points**3], 1)
+    members = functional.one_hot(labels).float()
+    class_means = members.T @ moments / members.sum(0).clamp(min=1)[:, None]
+    return bool((class_means[labels].var(0) > 0.2 * moments.var(0) + 1e-9).any())
+
+
+def is_registered(x: Tensor) -> bool:
+    """Whether images share one fixed frame, as in fMRI: all nearly one picture, or standardised voxel by voxel."""
+    if len(x) < 20:
+        return False
+    variances, means = torch.var_mean(x, 0)
+    varying = variances > 0
+    if not varying.any():
+        return False
+    one_picture = variances.mean() < 0.005 * means.var()
+    deviations = variances[varying].sqrt()
+    standardised = means.std() < 0.15 * deviations.mean() and deviations.std() < 0.1 * deviations.mean()
+    return bool(
+        one_picture
+        or (standardised and x.mean((*range(1, x.ndim),)).std() < 0.5 * deviations.mean() and (~varying).any())
+    )
