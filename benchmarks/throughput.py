@@ -12,7 +12,7 @@ from measuring import evae, measure
 import evae as api
 
 HERE = Path(__file__).parent
-EPOCHS = 5
+EPOCHS = 10
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", nargs="?", default="mnist")

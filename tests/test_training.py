@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import evae
 from evae import run as runs
 from evae.methods.vae import SingleVAE
+from evae.training import precision
 from evae.training.batches import _Epochs
 from evae.training.budget import Budget, Clock
 
@@ -110,3 +111,18 @@ def test_batches_cover_every_image_equally_often(count, size):
     drawn = [epochs.draw(step, size) for step in range(count)]
     assert (np.bincount(np.concatenate(drawn)) == size).all()
     np.testing.assert_array_equal(_Epochs(count, (0,)).draw(count - 1, size), drawn[-1])
+
+
+@pytest.mark.parametrize("method", ["evae", "vae"])
+def test_reused_weight_copies_give_the_gradients_of_plain_autocast(method, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
+    trainer = trainer_for(*bars(30), method=method, preset="paper", update="joint", **SMALL)
+    update, batch, gradients = trainer.stages[0].updates[0], trainer.batches.draw(0), []
+    backward = trainer.backwards[update]
+    assert backward.dense
+    for _ in range(2):
+        torch.manual_seed(0)
+        backward(lambda: update.objective(batch, 0.5))
+        gradients.append([parameter.grad.clone() for parameter in backward.parameters])
+        backward.dense = backward.masters = backward.copies = backward.gradients = []
+    torch.testing.assert_close(*gradients, atol=0, rtol=0)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-
 ANY_TURN = 2.5  # About each axis, this spreads rotations nearly evenly.
 
 

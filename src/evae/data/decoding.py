@@ -71,7 +71,7 @@ def in_parallel(function: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator
 
 
 def items_of(listing: Listing, *, join_series: bool) -> list[Item]:
-    items = [Item(path, [path]) for path in listing.paths]
+    items = [Item(path, [path]) for path in sorted(listing.paths)]
     dicoms = [item for item in items if formats.format_of(item.id) == "dicom"]
     if not dicoms:
         return items

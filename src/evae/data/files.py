@@ -18,15 +18,10 @@ def read_files(source: Path, reading: Reading, size: int | None, *, folder_class
         others = f" It cannot read {some(listing.unsupported, 2)}." if listing.unsupported else ""
         raise EvaeError(f"There are no images in {source}. evae reads PNG, JPEG, TIFF, DICOM and NIfTI files.{others}")
     images, index = stacking.load(listing, reading, size)
-    items = index.ids or listing.paths
-    homes = [item[: item.rfind("/") + 1] for item in items]
-    if index.series_folders:
-        series = set(index.series_folders)
-        homes = [item if item in series else home for item, home in zip(items, homes, strict=True)]
-    numbers = {home: number for number, home in enumerate(dict.fromkeys(homes))}
-    meanings = folders.meanings(set(numbers))
-    labels, classes, notes = classes_from_text([meanings[home][1] if folder_classes else "" for home in numbers])
-    home_of_row = np.fromiter(map(numbers.__getitem__, homes), np.int64, len(homes))
+    items, meanings = index.ids, folders.meanings({home for home, _ in index.homes})
+    splits, names = zip(*(meanings[home] for home, _ in index.homes), strict=True)
+    labels, classes, notes = classes_from_text(names if folder_classes else [""] * len(names))
+    home_of_row = np.arange(len(names)).repeat([count for _, count in index.homes])
 
     ids, groups = items, None
     if index.counts or index.patients:
@@ -49,7 +44,7 @@ def read_files(source: Path, reading: Reading, size: int | None, *, folder_class
         labels[home_of_row],
         classes,
         groups=groups,
-        splits=np.array([meanings[home][0] for home in numbers])[home_of_row],
+        splits=np.array(splits)[home_of_row],
         skipped=index.problems,
         notes=tuple(notes),
         registered=bool(index.time_series),

@@ -1,25 +1,29 @@
 """Which files of a folder are images, and what their paths say about split and class."""
 
+import itertools
+import operator
 import os
 import unicodedata
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evae.data import formats, limits
 from evae.data.splits import SPLIT_NAMES
 
+CONTACT_SHEET = "evae-check.png"
 _UNLABELLED = {"unlabelled", "unlabeled"}
 _NOT_CLASSES = {*SPLIT_NAMES, "labelled", "labeled", "images", "imgs", "img", "data"}
 _LITTER_FOLDERS = {"__macosx", "$recycle.bin", "@eadir", "system volume information"}
-_LITTER_FILES = {"thumbs.db", "desktop.ini", "dicomdir", "evae-check.png"}
 _OTHER_IMAGES = (".heic", ".heif", ".avif", ".svg", ".psd", ".nrrd", ".mha", ".mhd", ".hdr", ".svs", ".czi", ".npy")
 
 
 @dataclass
 class Listing:
     root: Path
-    paths: list[str] = field(default_factory=list)  # Relative to `root`, sorted, with forward slashes.
+    paths: list[str] = field(default_factory=list)  # Relative to `root`, with forward slashes.
     unsupported: list[str] = field(default_factory=list)
     total_bytes: int = 0
     stamp: int = 0  # Changes when any image does.
@@ -28,36 +32,62 @@ class Listing:
 def list_images(source: Path) -> Listing:
     if not source.is_dir():
         status = source.stat()
-        return Listing(source.parent, [source.name], [], status.st_size, status.st_ctime_ns ^ status.st_mtime_ns)
-    listing, pending, seen = Listing(source), [("", frozenset[str]())], 0
+        return Listing(
+            source.parent,
+            [source.name],
+            [],
+            status.st_size,
+            hash((status.st_size, status.st_ctime_ns, status.st_mtime_ns)),
+        )
+    listing, pending, allowed = Listing(source), [("", frozenset[str]())], limits.FILES
     while pending:
         prefix, ancestors = pending.pop()
         folder = os.path.realpath(source / prefix)
-        if folder in ancestors:  # A link back up the tree.
-            continue
-        states = []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                seen += 1
-                if seen > limits.FILES:
-                    limits.check(seen, limits.FILES, f"The number of files found so far in {source}")
-                name = entry.name.lower()
-                if name[0] == "." or name in _LITTER_FILES:
-                    continue
-                if entry.is_dir():
-                    if name not in _LITTER_FOLDERS and not Path(entry, "run.json").exists():
-                        pending.append((f"{prefix}{entry.name}/", ancestors | {folder}))
-                elif name.endswith(formats.SUFFIXES) or (entry.is_file() and formats.is_dicom(entry.path)):
-                    listing.paths.append(prefix + entry.name)
-                    if entry.is_file():  # Otherwise a broken link, which decoding reports.
-                        status = entry.stat()
-                        listing.total_bytes += status.st_size
-                        states.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-                elif name.endswith(_OTHER_IMAGES):
-                    listing.unsupported.append(prefix + entry.name)
-        listing.stamp += hash((zlib.crc32(os.fsencode(prefix)), *states))
-    listing.paths.sort()
+        if folder not in ancestors:  # Otherwise a link back up the tree.
+            with _entries(folder) as entries:
+                found = list(itertools.islice(entries, allowed + 1))
+                allowed -= len(found)
+                limits.check(limits.FILES - allowed, limits.FILES, f"The number of files found so far in {source}")
+                pending += [(name, ancestors | {folder}) for name in _sort_out(found, prefix, listing)]
     return listing
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Through a descriptor where the system allows, which spares each `stat` the walk along the path."""
+    with ExitStack() as stack:
+        handle: int | str = folder
+        if os.scandir in os.supports_fd:
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+        yield stack.enter_context(os.scandir(handle))
+
+
+def _sort_out(entries: list[os.DirEntry[str]], prefix: str, listing: Listing) -> list[str]:
+    """Adds one folder's images to the listing, and returns its subfolders."""
+    # Reading a cached set costs little more than this function, so the common case is kept to comprehensions.
+    suffixes, subfolders = formats.SUFFIXES, []
+    entries = [entry for entry in entries if entry.name[0] != "." and entry.name != CONTACT_SHEET]
+    plain = [entry.name.endswith(suffixes) and entry.is_file() for entry in entries]
+    images = list(itertools.compress(entries, plain))
+    for entry in itertools.compress(entries, map(operator.not_, plain)):
+        name, path = entry.name.lower(), listing.root / prefix / entry.name
+        if entry.is_dir():
+            if name not in _LITTER_FOLDERS and not (path / "run.json").exists():
+                subfolders.append(f"{prefix}{entry.name}/")
+        elif entry.is_file() and (name.endswith(suffixes) or (name != "dicomdir" and formats.is_dicom(str(path)))):
+            images.append(entry)
+        elif name.endswith(suffixes) and not path.exists():
+            listing.paths.append(prefix + entry.name)  # A broken link, which decoding reports.
+        elif name.endswith(_OTHER_IMAGES):
+            listing.unsupported.append(prefix + entry.name)
+    states = [entry.stat() for entry in images]
+    paths, sizes = [prefix + entry.name for entry in images], [state.st_size for state in states]
+    times = [state.st_mtime_ns + state.st_ctime_ns for state in states]
+    listing.paths += paths
+    listing.total_bytes += sum(sizes)
+    listing.stamp += hash((zlib.crc32(os.fsencode("\0".join(paths))), *sizes, *times))
+    return subfolders
 
 
 def meanings(folders: set[str]) -> dict[str, tuple[str, str]]:

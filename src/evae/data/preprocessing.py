@@ -125,15 +125,10 @@ class Preprocessing:
 
 
 class Images:
-    """Rows on demand, as float tensors of shape (n, channels, *space) in 0-1.
-
-    They stay in their own compact type: on the device when they fit there, and else in memory or on disk.
-    """
+    """Rows on demand, as float tensors of shape (n, channels, *space) in 0-1, from memory or from disk."""
 
     def __init__(self, array: np.ndarray, preprocessing: Preprocessing, gain: float, device: torch.device) -> None:
         self.array, self.preprocessing, self.gain, self.device = array, preprocessing, gain, device
-        self.scale = gain * _LEVELS / (preprocessing.high - preprocessing.low)
-        self.offset = -preprocessing.low * _LEVELS / (preprocessing.high - preprocessing.low)
         self.mask = None if preprocessing.mask is None else preprocessing.mask.to(device)
         self.resident: Tensor | None = None
 
@@ -143,27 +138,29 @@ class Images:
     def to(self, device: torch.device) -> "Images":
         return Images(self.array, self.preprocessing, self.gain, device)
 
-    def keep_on_device(self, free_bytes: int) -> None:
-        dtype = self._tensor(self.array[:1]).dtype
-        if self.array.size * dtype.itemsize < free_bytes / 3:
-            self.resident = torch.empty(self.array.shape, dtype=dtype, device=self.device)
+    def keep_on_device(self, most_bytes: int) -> None:
+        """Converts every image once, if the result fits."""
+        if 4 * self.array.size <= most_bytes:
+            self.resident = torch.empty(len(self), *self.preprocessing.shape, device=self.device)
             for part in storage.chunks(self.array):
-                self.resident[part] = self._tensor(self.array[part])
+                self.resident[part] = self._converted(self.array[part])
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         if self.resident is None:
-            raw = self._tensor(self.array[rows]).to(self.device, non_blocking=True)
+            x = self._converted(self.array[rows])
         else:
-            raw = self.resident[torch.from_numpy(rows).to(self.device, non_blocking=True)]
-        x = raw.movedim(-1, 1).to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        x.mul_(self.scale).add_(self.offset).round_().div_(_LEVELS)
-        if self.preprocessing.binarise:
-            x = (x > (0.5 if self.preprocessing.binarise == "fixed" else torch.rand_like(x))).float()
-        return x if self.mask is None else x.where(self.mask, min(max(self.offset / _LEVELS, 0), 1))
+            x = self.resident.index_select(0, torch.from_numpy(rows).to(self.device, non_blocking=True))
+        return x.gt_(torch.rand_like(x)) if self.preprocessing.binarise == "dynamic" else x
 
-    @staticmethod
-    def _tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "W", "E"]))
+    def _converted(self, array: np.ndarray) -> Tensor:
+        low, span = self.preprocessing.low, self.preprocessing.high - self.preprocessing.low
+        array = np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "W", "E"])
+        raw = torch.from_numpy(array).to(self.device, non_blocking=True).movedim(-1, 1)
+        x = raw.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        x.mul_(self.gain * _LEVELS / span).sub_(low * _LEVELS / span).round_().div_(_LEVELS)
+        if self.mask is not None:
+            x = x.where(self.mask, min(max(-low / span, 0), 1))
+        return x.gt_(0.5) if self.preprocessing.binarise == "fixed" else x
 
 
 def _range(images: np.ndarray) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import io
+import itertools
 import json
 import math
 import os
@@ -30,10 +31,10 @@ class Index:
     shape: tuple[int, ...]
     spacing: tuple[float, ...] | None
     dtype: str = "uint8"
-    ids: list[str] | None = None  # The items' ids, where they are not simply the listing's paths.
+    ids: list[str] = dataclasses.field(default_factory=list)
+    homes: list[tuple[str, int]] = dataclasses.field(default_factory=list)  # Runs of items in one folder.
     counts: dict[str, int] = dataclasses.field(default_factory=dict)  # Of the items that gave several rows.
     patients: dict[str, int] = dataclasses.field(default_factory=dict)
-    series_folders: list[str] = dataclasses.field(default_factory=list)
     time_series: list[str] = dataclasses.field(default_factory=list)
     read_in_part: list[str] = dataclasses.field(default_factory=list)
     problems: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -48,7 +49,7 @@ def load(listing: Listing, reading: Reading, size: int | None) -> tuple[np.ndarr
         return np.frombuffer(buffer.getbuffer(), index.dtype).reshape(-1, *index.shape), index
     folder = storage.cache_folder("decoded")
     place = _digest(listing.root.resolve(), listing.paths[0] if len(listing.paths) == 1 else "", reading, size)
-    state = _digest(__version__, listing.stamp, "\0".join(listing.paths))
+    state = _digest(__version__, listing.stamp, len(listing.paths))
     path = folder / f"{place}-{state}"
     if not path.exists():
         _evict(folder, place)
@@ -85,9 +86,10 @@ def _write(file: IO[bytes], listing: Listing, reading: Reading, size: int | None
     items = decoding.items_of(listing, join_series=not wants_images)
     index = Index(reading.shape, None) if reading.shape else Index(*decoding.survey(root, items, reading, size))
     limits.check(len(items) * math.prod(index.shape), limits.UNPACKED_BYTES, "The decoded size in bytes")
-    index.ids = None if len(items) == len(listing.paths) else [item.id for item in items]
+    index.ids = [item.id for item in items]
     index.patients = {item.id: item.patient for item in items if item.patient}
-    index.series_folders = [item.id for item in items if item.id != item.paths[0]]
+    homes = itertools.groupby(item.paths[0].rpartition("/")[0] for item in items)
+    index.homes = [(home, len(list(run))) for home, run in homes]
     blocks: list[tuple[np.dtype, int]] = []
     counts: list[int] = []
     highest = 0.0  # Of the images with more than 8 bits.

@@ -48,13 +48,16 @@ class Networks:
 
     def groups(self, network: nn.Module) -> list[Group]:
         parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        dense: list[Tensor] = []
+        if isinstance(network, VAE) and self.own_encoder is None and self.own_decoder is None:
+            dense = [each for layer in network.modules() if isinstance(layer, nn.Linear) for each in layer.parameters()]
         if self.recipe.paper:
-            return [Group(parameters, "rmsprop" if self.recipe.shape[0] == 1 else "adam", 1e-3, scheduled=False)]
+            return [Group(parameters, "rmsprop" if self.recipe.shape[0] == 1 else "adam", 1e-3, False, dense)]
         if isinstance(network, Classifier) and isinstance(network.trunk, ConvTrunk):
             filters = network.trunk.filters()
             others = [parameter for parameter in parameters if not any(parameter is each for each in filters)]
             return [Group(filters, "muon", 0.04), Group(others, "adam", 2e-3)]
-        return [Group(parameters, "adam", 2e-3)]
+        return [Group(parameters, "adam", 2e-3, dense=dense)]
 
     def _widths(self, role: str) -> list[int]:
         """Of the default convolutional networks, which halve the image until it is about 4 pixels wide."""

@@ -1,12 +1,12 @@
-"""Where to compute, and in which precision."""
+"""Where to compute, and with which random numbers."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
+from evae.data.storage import IN_MEMORY_BYTES
 from evae.errors import EvaeError
 
 
@@ -20,23 +20,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device(kind, int(number or 0)) if kind == "cuda" else torch.device(kind)
 
 
-@functools.cache
-def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
+def room_for_data(device: torch.device) -> int:
+    """In bytes."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
-
-
-def free_bytes(device: torch.device) -> int:
-    """Memory that the device has apart from the host's."""
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    return torch.mps.recommended_max_memory() if device.type == "mps" else 0
+        return torch.cuda.mem_get_info(device)[0] // 2
+    return torch.mps.recommended_max_memory() // 4 if device.type == "mps" else IN_MEMORY_BYTES
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:

@@ -21,6 +21,7 @@ from evae.training import device as devices
 from evae.training.batches import Batches
 from evae.training.budget import Budget, Clock
 from evae.training.optimisers import optimiser_for, schedule
+from evae.training.precision import Backward
 from evae.training.stages import Batch, Trainable, Update
 
 _RECORDS = 100  # Rows of history in a run. Only then does the host wait for the device.
@@ -48,10 +49,9 @@ class Trainer:
         self.edges = [0.0, *itertools.accumulate(stage.share for stage in self.stages[:-1]), 1.0]
         self.position = Position()
         self.history: list[dict[str, float]] = []
-        self.sums: dict[str, Tensor] = {}
-        self.counts: dict[str, int] = {}
+        self.totals: dict[tuple[str, ...], tuple[Tensor, int]] = {}  # Names → summed losses, and their number.
         self._prepare_stage()
-        images.keep_on_device(devices.free_bytes(images.device))
+        images.keep_on_device(devices.room_for_data(images.device))
 
     def train(self, budget: Budget, save: Callable[[Run], None]) -> None:
         """`save` gets a sound snapshot at the start, at every tenth of the budget, on Ctrl-C and at the end."""
@@ -74,6 +74,7 @@ class Trainer:
                 if stops and not self.position.finished:
                     raise KeyboardInterrupt
                 show(after)
+        self.method.zero_grad()
 
     def _step(self) -> None:
         position = self.position
@@ -88,19 +89,13 @@ class Trainer:
         position.stage_step += 1
 
     def apply(self, update: Update, batch: Batch, progress: float) -> None:
-        with devices.mixed_precision(self.images.device):
-            losses = update.objective(batch, progress)
-        values = torch.stack(list(losses.values()))
-        values.sum().backward()
+        names, values = self.backwards[update](lambda: update.objective(batch, progress))
         with torch.no_grad():
             for group in update.groups:
                 factor = schedule(self.position.stage_step, progress) if group.scheduled else 1.0
                 self.optimisers[group].step(group.rate * factor / 2**self.position.recoveries)
-            for name, value in zip(losses, values.detach().unbind(), strict=True):
-                self.sums[name] = self.sums[name] + value if name in self.sums else value
-                self.counts[name] = self.counts.get(name, 0) + 1
-        for parameter in self.parameters:
-            parameter.grad = None
+        total, count = self.totals.get(names, (0, 0))
+        self.totals[names] = values + total, count + 1
 
     def _advance(self, progress: float) -> None:
         """Moves on by one stage at most, so that even the smallest budget runs them all."""
@@ -119,11 +114,13 @@ class Trainer:
         stage = self.stages[self.position.stage]
         self.batches = Batches(self.images, self.labels, self.seed, stage)
         self.optimisers = {group: optimiser_for(group) for update in stage.updates for group in update.groups}
-        self.parameters = list(self.method.parameters())
+        self.backwards = {update: Backward(update, self.images.device) for update in stage.updates}
 
     def _record(self, saves: bool) -> None:
-        means = {name: float(total) / self.counts[name] for name, total in self.sums.items()}
-        self.sums, self.counts = {}, {}
+        means: dict[str, float] = {}
+        for names, (total, count) in self.totals.items():
+            means |= zip(names, (total / count).tolist(), strict=True)
+        self.totals = {}
         self.history.append({"step": self.position.step, "seconds": round(self.position.seconds, 3), **means})
         broken = [name for name, mean in means.items() if not math.isfinite(mean)]
         if saves and not broken:

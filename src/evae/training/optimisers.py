@@ -4,9 +4,8 @@ import math
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
-from evae.training.device import has_bfloat16
+from evae.training.precision import has_bfloat16
 from evae.training.stages import Group
 
 _WARM_UP_STEPS = 20
@@ -20,28 +19,29 @@ def schedule(step: int, progress: float) -> float:
 class Adam:
     """PyTorch's fused kernel, called directly: one pass over memory, and none of `Optimizer`'s start-up time."""
 
-    betas = (0.9, 0.99)
+    momentum = 0.9
     first_step = 0.0
 
     def __init__(self, parameters: list[Tensor]) -> None:
         self.parameters = parameters
-        self.means = [torch.zeros_like(parameter) for parameter in parameters]
+        self.means = [torch.zeros_like(parameter) for parameter in parameters if self.momentum]
         self.squares = [torch.zeros_like(parameter) for parameter in parameters]
-        self.steps = [parameter.new_full((), self.first_step) for parameter in parameters]
-        self.state = [*self.means, *self.squares, *self.steps]
+        self.count = parameters[0].new_full((), self.first_step)
+        self.state = [*self.means, *self.squares, self.count]
 
     def step(self, rate: float) -> None:
         gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
-        adam(
-            self.parameters, gradients, self.means, self.squares, [], self.steps, fused=True, amsgrad=False,
-            beta1=self.betas[0], beta2=self.betas[1], lr=rate, weight_decay=0, eps=1e-8, maximize=False,
+        counts = [self.count.add_(1)] * len(gradients)
+        torch._fused_adam_(
+            self.parameters, gradients, self.means or gradients, self.squares, [], counts, lr=rate,
+            beta1=self.momentum, beta2=0.99, weight_decay=0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
 
 
 class RMSprop(Adam):
     """RMSprop has no fused kernel, but it equals Adam without momentum once the bias correction has run out."""
 
-    betas = (0.0, 0.99)
+    momentum = 0.0
     first_step = 1e6
 
 

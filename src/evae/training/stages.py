@@ -1,6 +1,6 @@
 """What a method hands to the loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,9 +31,10 @@ class Group:
     optimiser: Literal["adam", "rmsprop", "muon"]
     rate: float
     scheduled: bool = True  # Whether the rate warms up and then falls to zero over the stage.
+    dense: Sequence[Tensor] = ()  # Those of the parameters that only linear layers read, always under autocast.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Update:
     """One gradient step."""
 
