@@ -105,6 +105,12 @@ def test_a_patient_stays_on_one_side_and_out_of_the_run(tmp_path, run_cli):
     assert not any(b"secret" in path.read_bytes().lower() for path in (tmp_path / "run").iterdir())
 
 
+def test_one_anonymous_id_on_every_file_is_no_group(tmp_path):
+    for number, folder in enumerate(["train/a", "train/b", "test/a"]):
+        dicom(tmp_path / f"{folder}/{number}.dcm", VOLUME[number])
+    assert len(evae.read(tmp_path)) == 2
+
+
 def test_no_orientation_of_a_nifti_file_mirrors_the_patient(tmp_path):
     original = nibabel.Nifti1Image(VOLUME.T, np.diag([-1, -1, 1, 1]))
     for number, (order, signs) in enumerate(

@@ -112,6 +112,7 @@ def test_classes(read):
         ("file,label\nx,mass, benign\n", "line 2 has more cells"),
         ('file,label\nx,"a\ny,b\n', "quotation mark"),
         ("file,label\nx,#N/A\ny,b\n", "spreadsheet error"),
+        ("file,label,split\nx,a,train\ny,b,tset\n", "not 'tset'"),
         ("", "no table"),
     ],
 )

@@ -13,6 +13,7 @@ METHODS = (
 )  # fmt: skip
 ALPHA_RATIOS = {"align": 0.1, "diverse": 2.0}  # Multiples of α_c.
 SIZES = (8, 256)
+CONTACT_SHEET = "evae-check.png"  # Never read as data, wherever `check` has left it.
 
 
 def _option(default: Any, help: str, kind: type = str, allowed: tuple[Any, ...] = ()) -> Any:

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from evae.cli.options import Data, Json, Slices, Source, Standardise, flags_of, show
-from evae.config import Config
+from evae.config import CONTACT_SHEET, Config
 from evae.errors import EvaeError
 from evae.progress import log
 
@@ -41,7 +41,7 @@ def check(
     data: Data,
     *,
     source: Source,
-    out: Annotated[Path, Option(help="Where to write the contact sheet.")] = Path("evae-check.png"),
+    out: Annotated[Path, Option(help="Where to write the contact sheet.")] = Path(CONTACT_SHEET),
     size: Annotated[int | None, Option(help="As for `fit`.")] = None,
     slices: Slices = False,
     standardise: Standardise = None,

@@ -74,9 +74,10 @@ def read_columns(path: Path, wanted: Wanted, matcher: Matcher) -> Columns:
             found.append(_columns(table, wanted, matcher))
         except EvaeError as error:
             errors.append(error)
-    if not found:
+    with_ids = [columns for columns in found if columns.ids]
+    if errors and not with_ids:
         raise EvaeError(f"In {path}, {errors[0]}")
-    found = [columns for columns in found if columns.ids] or found
+    found = with_ids or found
     if any(columns != found[0] for columns in found):
         raise EvaeError(f"{path} holds {len(found)} tables of labels. Put the labels on one sheet.")
     return found[0]
@@ -117,7 +118,7 @@ def _with_header(raw: Table, wanted: Wanted, matcher: Matcher) -> _Table | None:
 def _columns(table: _Table, wanted: Wanted, matcher: Matcher) -> Columns:
     label, group = table.named(wanted.label), table.named(wanted.group)
     used = [position for position in range(len(table.header)) if any(map(str.strip, table.cells(position)))]
-    split = next((p for p in table.like(_SPLIT) if {*map(folded, table.cells(p))} <= {*SPLIT_NAMES, ""}), None)
+    split = _split_column(table)
     labels = [label] if label is not None else [p for p in table.like(_LABEL) if p != group]
     id = table.named(wanted.id)
     if id is None:
@@ -136,6 +137,16 @@ def _columns(table: _Table, wanted: Wanted, matcher: Matcher) -> Columns:
         if _FORMULA_ERROR.fullmatch(cell.strip()):
             raise EvaeError(f"the label on line {line} is the spreadsheet error {cell}. Mend it, or empty the cell.")
     return Columns(list(table.rows), *map(table.column, (id, labels[0] if labels else None, group, split)))
+
+
+def _split_column(table: _Table) -> int | None:
+    for position in table.like(_SPLIT):
+        values = {*map(folded, set(table.cells(position)))} - {"", "unlabelled", "unlabeled"}
+        if values.intersection(SPLIT_NAMES):
+            if unknown := sorted(values.difference(SPLIT_NAMES)):
+                raise EvaeError(f"the splits are train, val and test, not {some(map(repr, unknown))}.")
+            return position
+    return None
 
 
 def _id_column(table: _Table, positions: list[int], group: int | None, matcher: Matcher) -> int | None:

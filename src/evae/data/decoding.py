@@ -84,6 +84,9 @@ def items_of(listing: Listing, *, join_series: bool) -> list[Item]:
             item.patient = patients.setdefault(identity.patient, len(patients) + 1)
         if identity.series and join_series:
             series[item.id.rpartition("/")[0], identity.series].append((identity.position, item))
+    if len(patients) == 1:  # Anonymisers often give every file the same id.
+        for item in dicoms:
+            item.patient = 0
     stacks = {key: slices for key, slices in series.items() if len(slices) == len(dict(slices)) > 1}
     per_folder = Counter(folder for folder, _ in stacks)
     for (folder, _), slices in stacks.items():

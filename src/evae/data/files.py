@@ -32,6 +32,8 @@ def read_files(source: Path, reading: Reading, size: int | None, *, folder_class
         groups = np.array(own).repeat(counts)
         if index.counts and not source.is_dir():
             ids, groups = [str(row) for row in range(len(images))], None
+    if classes and (classless := [home for home, (_, name) in sorted(meanings.items()) if home and not name]):
+        notes.append(f"These folders name no class, so their images are unlabelled: {some(classless)}.")
     if listing.unsupported:
         notes.append(f"Passed over files in formats that evae does not read: {some(sorted(listing.unsupported))}.")
     if index.read_in_part:

@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evae.config import CONTACT_SHEET
 from evae.data import formats, limits
 from evae.data.splits import SPLIT_NAMES
 
-CONTACT_SHEET = "evae-check.png"
 _UNLABELLED = {"unlabelled", "unlabeled"}
 _NOT_CLASSES = {*SPLIT_NAMES, "labelled", "labeled", "images", "imgs", "img", "data"}
 _LITTER_FOLDERS = {"__macosx", "$recycle.bin", "@eadir", "system volume information"}

@@ -60,6 +60,8 @@ def apply_sheet(data: Dataset, path: Path, wanted: Wanted, names_of: Callable[[s
     if columns.labels is not None:
         labels, classes, notes = classes_from_text(spread(columns.labels, "labels"))
         data = replace(data, labels=labels, classes=classes).noting(*notes)
+    else:
+        data = data.noting(f"{path.name} has no column of labels.")
     if columns.groups is not None:
         data = replace(data, groups=np.array([folded(group) for group in spread(columns.groups, "groups")]))
     if columns.splits is not None:

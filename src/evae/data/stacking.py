@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib.util
 import io
 import itertools
 import json
@@ -21,6 +22,7 @@ from evae.data.folders import Listing
 
 _CACHED_FROM_FILES = 500
 _CACHED_FROM_BYTES = 2**24
+_OPTIONAL_DECODERS = ("libjpeg", "openjpeg", "gdcm", "jpeg_ls")  # Installing one makes skipped DICOM files readable.
 _CACHE_BYTES = 2**35  # Past this, the sets that were read longest ago are dropped.
 
 
@@ -49,7 +51,8 @@ def load(listing: Listing, reading: Reading, size: int | None) -> tuple[np.ndarr
         return np.frombuffer(buffer.getbuffer(), index.dtype).reshape(-1, *index.shape), index
     folder = storage.cache_folder("decoded")
     place = _digest(listing.root.resolve(), listing.paths[0] if len(listing.paths) == 1 else "", reading, size)
-    state = _digest(__version__, listing.stamp, len(listing.paths))
+    decoders = [name for name in _OPTIONAL_DECODERS if importlib.util.find_spec(name)]
+    state = _digest(__version__, decoders, listing.stamp, len(listing.paths))
     path = folder / f"{place}-{state}"
     if not path.exists():
         _evict(folder, place)

@@ -179,7 +179,7 @@ def _stop_requests() -> Iterator[list[int]]:
         received.append(number)
         signal.signal(number, handlers[number])
 
-    handlers = {int(number): signal.signal(number, hold) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {int(each): signal.signal(each, hold) or signal.SIG_DFL for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield received
     finally:
