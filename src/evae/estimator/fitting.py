@@ -132,6 +132,6 @@ def _coupling(model: Model, images: np.ndarray) -> dict[str, object]:
     if found["regime"] == "collapsed":
         log.warning(
             f"Generation has collapsed: alpha is {found['alpha'] / found['critical_alpha']:.3g} times its critical "
-            f"value, {found['critical_alpha']:.4g}. Use `diverse` or `align`."
+            f"value, {found['critical_alpha']:.4g}. Lower it, or use `align`."
         )
     return found

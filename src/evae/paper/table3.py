@@ -15,7 +15,7 @@ from evae.report import plots
 
 STEPS = 2000  # Four of Table 1's fifty epochs.
 SEEDS = 5
-FEWER_SEEDS = 2  # For the baselines and the scaled kernel.
+BASELINE_SEEDS = 2
 FULL_LENGTH = (0.0, 0.001, 25.0)
 BASELINES = ("bnn", "vat", "ladder")
 
@@ -42,7 +42,7 @@ def _errors(groups: Sequence[Sequence[Row]]) -> tuple[list[float], list[float]]:
 
 def table3(lab: Lab) -> str:
     full = dict(zip(FULL_LENGTH, _results(lab, [{"alpha": alpha} for alpha in FULL_LENGTH], 1, None), strict=True))
-    printed, others = _printed(lab), _results(lab, [{"method": method} for method in BASELINES], FEWER_SEEDS)
+    printed, others = _printed(lab), _results(lab, [{"method": method} for method in BASELINES], BASELINE_SEEDS)
     names = [f"EVAE, α = {alpha_text(alpha)}" for alpha in published.ALPHAS] + list(BASELINES)
     claimed = [*published.EVAE_ERRORS.values(), *(published.BASELINE_ERRORS[method] for method in BASELINES)]
     longer = [spread(full[alpha], "error", 100) if alpha in full else None for alpha in published.ALPHAS]
@@ -72,7 +72,7 @@ def table3(lab: Lab) -> str:
 def figure4(lab: Lab) -> str:
     printed, scaled = (
         _printed(lab),
-        _results(lab, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], FEWER_SEEDS),
+        _results(lab, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], 1),
     )
     with plots.chart(lab.out / "figure4.png", 1, 2, (5.4, 3.4)) as ((left, right),):
         names = [alpha_text(alpha) for alpha in published.ALPHAS]
