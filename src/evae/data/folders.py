@@ -66,7 +66,7 @@ def _entries(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
 def _sort_out(entries: list[os.DirEntry[str]], prefix: str, listing: Listing) -> list[str]:
     """Adds one folder's images to the listing, and returns its subfolders."""
     # Reading a cached set costs little more than this function, so the common case is kept to comprehensions.
-    suffixes, subfolders = formats.SUFFIXES, []
+    suffixes, subfolders = (*formats.SUFFIXES, *map(str.upper, formats.SUFFIXES)), []
     entries = [entry for entry in entries if entry.name[0] != "." and entry.name != CONTACT_SHEET]
     plain = [entry.name.endswith(suffixes) and entry.is_file() for entry in entries]
     images = list(itertools.compress(entries, plain))
