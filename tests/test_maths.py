@@ -14,6 +14,7 @@ from evae.analysis import classification, quality
 from evae.analysis.alpha import predicted_distance
 from evae.methods.saas import onto_simplex
 from evae.nets.coupling import Coupling
+from evae.nets.layers import CONV, CONV_TRANSPOSE
 from evae.nets.likelihoods import Bernoulli, DiagonalGaussian, LowRankGaussian
 from evae.nets.moments import ClassMoments
 from evae.nets.posteriors import DiagonalPosterior, FullRankPosterior
@@ -109,6 +110,19 @@ def test_optimisers_agree_with_torch(mine, theirs):
             first.step(0.01)
             second.step()
     close(a, b)
+
+
+@pytest.mark.parametrize("depth", range(1, 10))
+@pytest.mark.parametrize(("kind", "size", "stride"), [(CONV, 3, 1), (CONV, 3, 2), (CONV_TRANSPOSE, 4, 2)])
+def test_volume_convolutions_have_the_right_gradients_in_mixed_precision(kind, size, stride, depth):
+    torch.manual_seed(0)
+    layer, gradients = kind[3](8, 8, size, stride, padding=1), []
+    x = torch.randn(4, 8, depth, 5, 4).to(memory_format=torch.channels_last_3d).requires_grad_()
+    for mixed in (True, False):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            loss = layer(x).float().square().sum()
+        gradients.append(torch.autograd.grad(loss, [layer.weight, x]))
+    assert all((short - full).norm() < 0.03 * full.norm() for short, full in zip(*gradients, strict=True))
 
 
 def test_muon_evens_out_singular_values():

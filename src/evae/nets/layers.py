@@ -8,7 +8,18 @@ from torch import Tensor, nn
 
 Shape = tuple[int, ...]  # (channels, height, width) or (channels, depth, height, width)
 
-CONV = {2: nn.Conv2d, 3: nn.Conv3d}
+
+class Conv3d(nn.Conv3d):
+    """On CPUs, PyTorch's bfloat16 kernel gives wrong weight gradients for very thin volumes, so those use float32."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[2] > 3:
+            return super().forward(input)
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+
+CONV = {2: nn.Conv2d, 3: Conv3d}
 CONV_TRANSPOSE = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 POOL = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
