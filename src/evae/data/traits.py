@@ -63,9 +63,14 @@ def _pose_matters(x: Tensor, labels: Tensor) -> bool:
         centres[:, :, None] * centres[:, None]
     ).flatten(1)
     moments = torch.cat([centres, functional.normalize(spreads), mass @ points**3], 1)
+    return bool((variance_between_classes(moments, labels) > 0.2 * moments.var(0) + 1e-9).any())
+
+
+def variance_between_classes(rows: Tensor, labels: Tensor) -> Tensor:
+    """Of each column, once every row is replaced by its class's mean."""
     members = functional.one_hot(labels).float()
-    class_means = members.T @ moments / members.sum(0).clamp(min=1)[:, None]
-    return bool((class_means[labels].var(0) > 0.2 * moments.var(0) + 1e-9).any())
+    class_means = members.T @ rows / members.sum(0).clamp(min=1)[:, None]
+    return class_means[labels].var(0)
 
 
 def is_registered(x: Tensor) -> bool:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from evae.data.traits import variance_between_classes
 from evae.nets.layers import CONV, Shape
 
 
@@ -92,9 +93,8 @@ class VoxelWhitening(nn.Module):
         self.damping[: len(axes)] = 1 - (1 + variances / self.SHRINKAGE).rsqrt()
 
     def adapt_to_labels(self, images: Tensor, labels: Tensor) -> None:
-        rows, members = self._whitened(images), nn.functional.one_hot(labels).float()
-        class_means = members.T @ rows / members.sum(0).clamp(min=1)[:, None]
-        explained = class_means[labels].var(0) / rows.var(0).clamp(min=1e-12) * (self.scale > 0)
+        rows = self._whitened(images)
+        explained = variance_between_classes(rows, labels) / rows.var(0).clamp(min=1e-12) * (self.scale > 0)
         self.relevance.copy_((explained / explained[self.scale > 0].mean().clamp(min=1e-12)).sqrt())
 
     def _whitened(self, x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Subject:
     train: Dataset
     test: Dataset
 
+    @cached_property
     def stamp(self) -> str:
         parts = [array.tobytes() for data in (self.train, self.test) for array in (data.digests, data.labels)]
         return hashlib.sha256(b"".join(parts)).hexdigest()
@@ -50,7 +52,7 @@ class Cell:
         """Named by all that decides the result, so that no other experiment's result is taken for this one's."""
         config, judge = replace(self.config, device=Config.device), self.judge and self.judge.name
         options = {name: value for name, value in asdict(config).items() if value != getattr(Config, name)}
-        identity = json.dumps([self.subject.stamp(), options, judge, self.labelled_only, self.probe])
+        identity = json.dumps([self.subject.stamp, options, judge, self.labelled_only, self.probe])
         title = f"alpha-{alpha_text(config.alpha)}" if config.method == "evae" else config.method
         return out / "runs" / f"{title}-seed{config.seed}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
