@@ -1,3 +1,6 @@
+import shutil
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ from hypothesis import settings
 
 import evae
 from evae import cli
+from evae import run as runs
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -31,6 +35,35 @@ def run_cli(capsys, tmp_path, monkeypatch):
         return err.splitlines()[-1] if fails else out
 
     return run
+
+
+@pytest.fixture
+def stop_at(monkeypatch):
+    """Within this context, a fit must be stopped by Ctrl-C at its first save from the given step on."""
+
+    @contextmanager
+    def stopping(step):
+        def save_and_stop(folder, run):
+            save(folder, run)
+            if run.description["position"]["step"] >= step:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            save = runs.save
+            patch.setattr(runs, "save", save_and_stop)
+            yield
+
+    return stopping
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,11 @@ from PIL import Image
 
 from evae.config import Config
 from evae.data.dataset import from_arrays
-from evae.methods.model import Model
+from evae.data.holdout import Holdout
+from evae.methods.creation import create
+from evae.training.batches import Material
 from evae.training.loop import Trainer
+from evae.training.processes import Team
 
 
 def bars(count, shape=(12, 12), seed=0):
@@ -28,8 +31,9 @@ def bars(count, shape=(12, 12), seed=0):
 def trainer_for(x, y=None, **options):
     torch.manual_seed(0)
     data = from_arrays(x, y)
-    model, images = Model.create(Config(**options), data, torch.device("cpu"), (None, None))
-    return Trainer(model.method, images, data.labels, 0)
+    model, images = create(Config(**options), data, torch.device("cpu"), (None, None))
+    material = Material(images, data.labels, Holdout.of(data, model.data["held_out"]))
+    return Trainer(model.method, material, 0, Team(model.device))
 
 
 def save_image(path, pixels, **options):

@@ -167,3 +167,17 @@ def test_a_time_series_is_left_as_it_is_unless_its_runs_are_known_and_mix_classe
         nifti(tmp_path / f"{number}/bold.nii", noise((8, 8, 5, 6), number, np.int16))
     assert evae.read(tmp_path / "0/bold.nii").images.max() == evae.read(tmp_path).images.max() == 255
     np.testing.assert_allclose(evae.read(tmp_path, standardise=True).images[:6].std(0), 1, rtol=1e-5)
+
+
+def test_hidden_labels_do_not_decide_whether_runs_are_standardised(tmp_path):
+    for number in range(2):
+        nifti(tmp_path / f"{number}.nii", noise((8, 8, 5, 6), number, np.int16))
+    rows = [f"{run}.nii#{volume},{'ab'[run]}" for run in range(2) for volume in range(6)]
+    results = set()
+    for hidden in ("0.nii#0,b", "0.nii#0,a"):  # Only this label would make a run hold two classes.
+        (tmp_path / "labels.csv").write_text("\n".join(["id,label", hidden, *rows[1:]]))
+        data = evae.read(tmp_path, labels=tmp_path / "labels.csv")
+        model = evae.Baseline("supervised", keep_labels=2, steps=1, batch_size=4).fit(data).model_
+        assert not model.taught(data.reread(model.preprocessing.file_reading))[0]
+        results.add((data.reading.standardise, model.preprocessing.reading.standardise))
+    assert results == {(True, False), (False, False)}

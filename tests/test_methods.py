@@ -6,7 +6,6 @@ import torch
 from helpers import bars, same_weights, trainer_for
 
 import evae
-from evae import run as runs
 from evae.config import METHODS
 from evae.methods import REGISTRY, fixmatch
 
@@ -64,23 +63,14 @@ def test_a_tiny_set_is_learned(options):
 
 
 @every_variant
-def test_a_resumed_and_reloaded_run_equals_an_unbroken_one(options, tmp_path, monkeypatch):
-    x, y = few_labels()
+def test_a_resumed_and_reloaded_run_equals_an_unbroken_one(options, tmp_path, stop_at):
+    x, y = few_labels(130)
     unbroken = evae.Baseline(steps=20, **SMALL, **options).fit(x, y)
-    save, stops = runs.save, [14, 6]
-
-    def save_and_stop(folder, run):
-        save(folder, run)
-        if stops and run.description["position"]["step"] >= stops[-1]:
-            stops.pop()
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(runs, "save", save_and_stop)
-    for resume in (False, True):
-        with pytest.raises(KeyboardInterrupt):
-            evae.Baseline(steps=20, **SMALL, **options).fit(x, y, out=tmp_path, resume=resume)
+    for step in (6, 14, 18):
+        with stop_at(step):
+            evae.Baseline(steps=20, **SMALL, **options).fit(x, y, out=tmp_path, resume=step > 6)
     assert not evae.load(tmp_path).summary_["finished"]
-    evae.Baseline(options["method"]).fit(x, y, out=tmp_path, resume=True)
+    evae.Baseline(options["method"]).fit(x, y, out=tmp_path, resume=True, report=False)
     loaded = evae.load(tmp_path)
     assert same_weights(loaded, unbroken)
     np.testing.assert_array_equal(loaded.transform(x), unbroken.transform(x))
@@ -99,3 +89,14 @@ def test_any_shape_of_image(method, shape, device):
         assert model.sample(3).shape == model.interpolate(x[0], x[1], 3).shape == (3, *shape)
     if method != "vae":
         np.testing.assert_allclose(model.predict_proba(x).sum(1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_device_resumes_exactly_and_agrees_with_the_cpu(device, tmp_path, stop_at):
+    (x, y), options = few_labels(150), SMALL | {"steps": 250, "device": device}
+    with stop_at(100):
+        evae.EVAE(**options).fit(x, y, out=tmp_path)
+    model = evae.EVAE(**options).fit(x, y, out=tmp_path, resume=True)
+    assert same_weights(model, evae.EVAE(**options).fit(x, y)) and model.score(*bars(60, seed=1)) > 0.85
+    np.testing.assert_allclose(model.predict_proba(x), evae.load(tmp_path, device="cpu").predict_proba(x), atol=1e-3)
+    assert np.isfinite(model.outliers(x).score).all() and len(model.suggest(x, y, n=3)) == 3

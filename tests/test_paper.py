@@ -41,37 +41,31 @@ def test_a_sweep_compares_its_runs_and_does_not_reuse_another_sweeps(run_cli, sw
     assert read_csv(type(swept)("again/sweep.csv"))[0]["steps"] == "2"
 
 
-def test_the_study_from_page_to_anova(run_cli, swept, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
+def test_the_study_from_page_to_anova(run_cli, swept, tmp_path, browser):
     run_cli("study", "build", swept, "--pairs", 2)
     html, key = (tmp_path / "study.html").read_text(), json.loads((tmp_path / "study.key.json").read_text())
     assert "diverse" not in html and "0.125" not in html
     assert "already exists" in run_cli("study", "build", swept, fails=True)
     given, orders, requests = {alpha: [] for alpha in key.values()}, set(), []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-        for number, rater in enumerate(['=A "1", x', "Zoë", "third", "fourth"]):
-            page = browser.new_page()
-            page.on("request", lambda request: requests.append(request.url))
-            page.goto((tmp_path / "study.html").as_uri())
-            page.fill("#rater", rater)
-            page.click("text=Start")
-            page.keyboard.press("5")
-            page.click("#back")
-            order, scores = page.evaluate("items.map(item => item.code)"), {alpha: [] for alpha in given}
-            for position, code in enumerate(order):
-                assert page.get_attribute("#pair", "src") == page.evaluate(f"items[{position}].picture")
-                scores[key[code]].append(1 + list(given).index(key[code]) + number % 3)
-                page.click(f"[data-rating='{scores[key[code]][-1]}']")
-            with page.expect_download() as download:
-                page.click("#save")
-            download.value.save_as(tmp_path / f"{number}.csv")
-            orders.add(tuple(order))
-            for alpha, each in scores.items():
-                given[alpha].append(np.mean(each))
+    for number, rater in enumerate(['=A "1", x', "Zoë", "third", "fourth"]):
+        page = browser.new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "study.html").as_uri())
+        page.fill("#rater", rater)
+        page.click("text=Start")
+        page.keyboard.press("5")
+        page.click("#back")
+        order, scores = page.evaluate("items.map(item => item.code)"), {alpha: [] for alpha in given}
+        for position, code in enumerate(order):
+            assert page.get_attribute("#pair", "src") == page.evaluate(f"items[{position}].picture")
+            scores[key[code]].append(1 + list(given).index(key[code]) + number % 3)
+            page.click(f"[data-rating='{scores[key[code]][-1]}']")
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(tmp_path / f"{number}.csv")
+        orders.add(tuple(order))
+        for alpha, each in scores.items():
+            given[alpha].append(np.mean(each))
     assert len(orders) > 1 and all(url.startswith(("file:", "data:", "blob:")) for url in requests)
     assert "\"'=A" in (tmp_path / "0.csv").read_text()
     found = json.loads(run_cli("study", "analyse", *(f"{number}.csv" for number in (0, 1, 2, 3, 3)), "--json"))

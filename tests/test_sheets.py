@@ -163,6 +163,11 @@ def test_a_sheet_for_an_array(tmp_path):
 
 @given(st.text(st.characters(codec="utf-8"), max_size=12))
 def test_written_cells_never_run_as_formulas_and_read_back_the_same(name):
-    cell = files._cell(name)
+    cell = files.cell(name)
     assert not cell.lstrip(" ").startswith(names.FORMULA_STARTS) or names.as_number(cell) is not None
     assert names.folded(cell) == names.folded(name)
+
+
+def test_a_byte_order_mark_is_believed_whatever_the_text(read):
+    rows = [["id", "label"], *([name, "$\\frac$ 肺炎 <&>"] for name in EXPECTED)] + [["-(1) <>,'", "=1+1"]] * 50
+    assert read(text(rows).encode("utf-8-sig")).classes == ["$\\frac$ 肺炎 <&>"]

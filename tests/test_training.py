@@ -40,7 +40,7 @@ def poison(monkeypatch, is_bad):
 
 def test_a_run_is_saved_every_tenth_of_its_budget(tmp_path, saves):
     evae.Baseline("vae", steps=50, **SMALL).fit(bars(20)[0], out=tmp_path)
-    assert [run.description["position"]["step"] for run in saves] == list(range(0, 51, 5))
+    assert [run.description["position"]["step"] for run in saves] == [*range(0, 51, 5), 50]
     assert len(list(tmp_path.glob("weights-*"))) == 1
 
 

@@ -8,16 +8,16 @@ from evae.errors import EvaeError
 if TYPE_CHECKING:
     from evae.data.dataset import Dataset
     from evae.data.reading import read
-    from evae.estimator import EVAE, Baseline, load
+    from evae.estimator.classes import EVAE, Baseline, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["EVAE", "Baseline", "Dataset", "EvaeError", "load", "read"]
 
 # Imported on first use, so that `evae --help` does not wait for PyTorch.
 _HOMES = {
-    "EVAE": "evae.estimator",
-    "Baseline": "evae.estimator",
-    "load": "evae.estimator",
+    "EVAE": "evae.estimator.classes",
+    "Baseline": "evae.estimator.classes",
+    "load": "evae.estimator.classes",
     "Dataset": "evae.data.dataset",
     "read": "evae.data.reading",
 }

@@ -27,6 +27,7 @@ class Config:
 
     method: str = _option("evae", "What to train.", allowed=METHODS)
     preset: str = _option("default", "`paper` is Table 1 with the printed kernel.", allowed=("default", "paper"))
+    backbone: str | None = _option(None, "A pretrained model to learn on: dinov2-small, a hub name or a folder.")
     minutes: float | None = _option(None, "Time for the whole command.", float, (0.001, 1e6))
     steps: int | None = _option(None, "Train this many steps; exactly repeatable.", int, (1, 10**10))
     seed: int = _option(0, "Seeds the weights, the batches and the label draw.", int, (0, 2**32 - 1))
@@ -43,6 +44,7 @@ class Config:
     batch_size: int | None = _option(None, "Images per step.", int, (2, 65536))
     size: int | None = _option(None, "Longest side that the networks see, in pixels.", int, SIZES)
     width: float = _option(1.0, "Multiplies the width of every hidden layer.", float, (0.05, 16))
+    residual: bool | None = _option(None, "Deeper, slower VAEs, for flat images.", bool)
     registered: bool | None = _option(None, "Position matters, as in fMRI: no convolutions, no shifts.", bool)
     flip: bool | None = _option(None, "Whether a mirrored image keeps its class.", bool)
     consistency: bool | None = _option(None, "Train the EVAE's classifier on its confident guesses too.", bool)
@@ -59,6 +61,8 @@ class Config:
                 object.__setattr__(self, option.name, _checked(option, value))
         if self.minutes is not None and self.steps is not None:
             raise EvaeError("Give either minutes or steps, not both.")
+        if self.backbone is not None and self.preset == "paper":
+            raise EvaeError("The paper preset has Table 1's encoders, so it takes no backbone.")
 
 
 def parse_alpha(value: Any) -> float | str:

@@ -9,8 +9,8 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,23 +18,28 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from evae import migrations
 from evae.errors import EvaeError
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
+REPORT = "report.html"
 _LOCK = ".lock"
-_PART = re.compile(r"(weights|training|history)-[0-9a-f]{12}\.(safetensors|jsonl)")
+_PART = re.compile(r"(weights|training|history|findings|pictures|anchors)-[0-9a-f]{12}\.(safetensors|jsonl?)")
 _UNFINISHED = ".unfinished"
 
 
 @dataclass(frozen=True)
 class Run:
-    description: dict[str, Any]
-    weights: dict[str, Tensor]
-    training: dict[str, Tensor]  # Optimiser and random state; empty once training has finished.
-    history: list[dict[str, float]]
+    description: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    training: dict[str, Tensor] = field(default_factory=dict)  # The optimisers' state, until training has finished.
+    history: list[dict[str, float]] = field(default_factory=list)
+    anchors: dict[str, Tensor] = field(default_factory=dict)  # What outliers are measured against.
+    findings: dict[str, Any] = field(default_factory=dict)  # What the report says of single images,
+    pictures: dict[str, Tensor] = field(default_factory=dict)  # and those images.
 
 
 @contextmanager
@@ -60,24 +65,33 @@ def claim(folder: Path, *, overwrite: bool) -> Iterator[None]:
 
 
 def save(folder: Path, run: Run) -> None:
-    """Write a run into a folder that the caller has claimed."""
+    """Write a run into a folder that the caller has claimed. The report of the run that it replaces goes."""
     contents = {
         "weights.safetensors": _serialise(run.weights),
         "training.safetensors": _serialise(run.training),
         "history.jsonl": "".join(json.dumps(row) + "\n" for row in run.history).encode(),
     }
-    files = {}
-    for name, content in contents.items():
-        part, suffix = name.split(".")
-        digest = hashlib.sha256(content).hexdigest()
-        files[part] = {"name": f"{part}-{digest[:12]}.{suffix}", "sha256": digest}
-        write_atomically(folder / files[part]["name"], content)
-    manifest = {"format": FORMAT, **run.description, "files": files}
-    write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    if run.findings:
+        contents["findings.json"] = json.dumps(run.findings).encode()
+        contents |= {"pictures.safetensors": _serialise(run.pictures), "anchors.safetensors": _serialise(run.anchors)}
+    files, before = {}, set(folder.iterdir())
+    try:
+        for name, content in contents.items():
+            part, suffix = name.split(".")
+            digest = hashlib.sha256(content).hexdigest()
+            files[part] = {"name": f"{part}-{digest[:12]}.{suffix}", "sha256": digest}
+            write_atomically(folder / files[part]["name"], content)
+        manifest = {"format": FORMAT, **run.description, "files": files}
+        manifest["sha256"] = _checksum(json.loads(json.dumps(manifest)))
+        write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    except OSError:  # On a full disk, half a save must not keep its room.
+        for path in {folder / file["name"] for file in files.values()} - before:
+            path.unlink(missing_ok=True)
+        raise
     current = {file["name"] for file in files.values()}
-    for path in folder.iterdir():
-        if _PART.fullmatch(path.name.removesuffix(_UNFINISHED)) and path.name not in current:
-            path.unlink()
+    for path in before:
+        if path.name == REPORT or (_PART.fullmatch(path.name.removesuffix(_UNFINISHED)) and path.name not in current):
+            path.unlink(missing_ok=True)
 
 
 def load(folder: Path) -> Run:
@@ -95,16 +109,29 @@ def load(folder: Path) -> Run:
 def _load(folder: Path, manifest: bytes) -> Run:
     with damage_reported(folder):
         description = json.loads(manifest)
-        version, files = description.pop("format"), description.pop("files")
-    if version != FORMAT:
-        raise EvaeError(f"{folder} has run format {version}, and this release reads format {FORMAT}. Upgrade evae.")
+        version = description["format"]
+        newer = version > FORMAT
+    if newer:
+        raise EvaeError(f"{folder} has run format {version}, and this release reads up to {FORMAT}. Upgrade evae.")
     with damage_reported(folder):
-        return Run(
+        if description.pop("sha256", None) != (_checksum(description) if version > 1 else None):
+            raise ValueError(f"{MANIFEST} does not match its checksum")
+        del description["format"]
+        files = description.pop("files")
+        contents = {part: _verified(folder, **file) for part, file in files.items()}
+        weights = safetensors.torch.load(contents["weights"])
+        for older in range(version, FORMAT):
+            migrations.STEPS[older](description, weights)
+        run = Run(
             description,
-            safetensors.torch.load(_verified(folder, **files["weights"])),
-            safetensors.torch.load(_verified(folder, **files["training"])),
-            [json.loads(line) for line in _verified(folder, **files["history"]).splitlines()],
+            weights,
+            safetensors.torch.load(contents["training"]),
+            [json.loads(line) for line in contents["history"].splitlines()],
         )
+        if "findings" not in contents:
+            return run
+        pictures, anchors = (safetensors.torch.load(contents[part]) for part in ("pictures", "anchors"))
+        return replace(run, anchors=anchors, findings=json.loads(contents["findings"]), pictures=pictures)
 
 
 @contextmanager
@@ -132,8 +159,15 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror or str(error), str(path)) from error
     finally:
-        unfinished.unlink(missing_ok=True)
+        with suppress(OSError):
+            unfinished.unlink()
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 
 def _serialise(tensors: dict[str, Tensor]) -> bytes:

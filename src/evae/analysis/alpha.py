@@ -21,15 +21,15 @@ def diagnose(model: Model, images: np.ndarray) -> dict[str, Any]:
     method = model.method
     assert isinstance(method, EncapsulatedVAE)
 
-    def of_batch(x: Tensor) -> Tensor:
-        b, s = (vae(x) for vae in method.vaes.values())
+    def of_batch(inputs: Tensor, x: Tensor) -> Tensor:
+        b, s = (vae(x, features=vae.encoder(inputs)) for vae in method.vaes.values())
         x_b, x_s = b.mean[0], s.mean[0]
         squares = [
             (one - other).square().sum(1) for one, other in ((b.z[0], s.z[0]), (x_b, x.flatten(1)), (x_s, x.flatten(1)))
         ]
         return torch.cat([torch.stack(squares, 1), x_b - x_s], 1)
 
-    rows = model.map(of_batch, images, draws=True)
+    rows = model.map(of_batch, model.prepare(images, draws=True))
     (latent_distance, *errors), delta = rows[:, :3].mean(0).tolist(), rows[:, 3:]
     distance, fixed_pattern = float(np.square(delta).sum(1).mean()), float(np.square(delta.mean(0)).sum())
     alpha, critical, variance = float(method.alpha()), float(method.critical_alpha()), method.recipe.pixel_variance

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from evae.data import storage
-from evae.data.names import folded
+from evae.data.names import counterparts
 from evae.errors import EvaeError, check_choice, check_range, some
 from evae.methods.model import Model
-from evae.training.device import seeded
+from evae.training.device import computing
 
 _MOST_VALUES = 2**32
 
@@ -29,7 +29,7 @@ def sample(model: Model, count: int, label: Any, decoder: str, *, prior: bool, s
     if prior and position is not None and "base" in chosen:
         raise EvaeError("The base's prior knows no classes. Use the scaffold's decoder, or do not ask for the prior.")
     counts = [len(part) for part in np.array_split(np.arange(count), len(chosen))]
-    with torch.no_grad(), seeded(seed, model.device):
+    with torch.no_grad(), computing(seed, model.device):
         latents = {
             role: model.generative.draw(role, n, position, prior=prior)
             for role, n in zip(chosen, counts, strict=True)
@@ -57,7 +57,7 @@ def _per_decoder(results: list[np.ndarray], decoder: str) -> np.ndarray:
 
 def _latents(model: Model, images: np.ndarray) -> dict[str, Tensor]:
     method = model.generative
-    means = torch.from_numpy(model.map(method.embed, images))
+    means = torch.from_numpy(model.embed(images))
     return dict(zip(method.vaes, means.chunk(len(method.vaes), 1), strict=True))
 
 
@@ -73,12 +73,9 @@ def _decoded(model: Model, role: str, z: Tensor) -> np.ndarray:
 def _position(model: Model, label: Any) -> int:
     if not model.classes:
         raise EvaeError("This model was trained without labels, so it cannot generate a chosen class.")
-    if label in model.classes:
-        return model.classes.index(label)
-    names = [folded(str(name)) for name in model.classes]
-    if folded(str(label)) not in names:
+    if (position := counterparts([label], model.classes)[0]) is None:
         raise EvaeError(f"There is no class {label!r}. Choose from: {some(model.classes, 20)}.")
-    return names.index(folded(str(label)))
+    return position
 
 
 def _most(model: Model) -> int:

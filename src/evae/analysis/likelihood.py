@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import logsumexp
 from torch import Tensor
 
 from evae.errors import check_range
@@ -20,22 +19,22 @@ def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarra
     method = model.generative
     shares = method.recipe.shares.to(model.device)
 
-    def of_batch(x: Tensor) -> Tensor:
+    def of_batch(inputs: Tensor, x: Tensor) -> Tensor:
         results = []
         for vae in method.vaes.values():
-            q = vae.encode(x)
+            q = vae.encode(inputs)
             sizes = [min(_SAMPLES_AT_ONCE, samples - done) for done in range(0, samples, _SAMPLES_AT_ONCE)]
             weights = torch.cat([vae.log_weights(x, q, shares, size) for size in sizes])
             results.append(torch.stack([weights.mean(0), weights.logsumexp(0) - math.log(samples)], 1))
         return torch.stack(results, 1)
 
-    both = model.map(of_batch, images, draws=True)
+    both = model.map(of_batch, model.prepare(images, draws=True))
     return both[..., 0], both[..., 1]
 
 
 def of_mixture(log_likelihoods: np.ndarray) -> np.ndarray:
     """For the generator that picks one of the VAEs at random."""
-    return logsumexp(log_likelihoods, axis=1, b=1 / log_likelihoods.shape[1])
+    return np.logaddexp.reduce(log_likelihoods, axis=1) - math.log(log_likelihoods.shape[1])
 
 
 def measure(model: Model, images: np.ndarray, samples: int) -> dict[str, Any]:

@@ -5,9 +5,9 @@ import sys
 
 import typer
 
-from evae.cli import research, train, use
+from evae.cli import advice, research, train, use
 from evae.errors import EvaeError
-from evae.progress import log
+from evae.progress import leads, log
 
 app = typer.Typer(
     help="Classify and generate images from few labels, with Encapsulated Variational Autoencoders.",
@@ -17,7 +17,7 @@ app = typer.Typer(
 )
 for command in (
     train.demo, train.check, train.fit, use.predict, use.evaluate, use.embed, use.sample, use.interpolate,
-    research.sweep, research.reproduce,
+    advice.suggest, advice.outliers, advice.report, use.export, research.sweep, research.reproduce,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(research.study, name="study")
@@ -34,8 +34,10 @@ def run(arguments: list[str]) -> int:
     """The exit status of one command."""
     log.handlers = [_Stderr()]
     log.setLevel(logging.INFO if sys.stderr.isatty() else logging.DEBUG)  # Without a bar, progress comes as lines.
+    if not leads():
+        log.setLevel(logging.ERROR)
     try:
-        return app(arguments or ["--help"], prog_name="evae", standalone_mode=False) or 0
+        return app(arguments or ["--help"], prog_name="evae", standalone_mode=False, obj=arguments) or 0
     except typer.TyperException as error:
         message = f"{error.format_message()} See `evae {arguments[0] + ' ' if len(arguments) > 1 else ''}--help`."
     except EvaeError as error:

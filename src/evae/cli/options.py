@@ -21,6 +21,7 @@ Data = Annotated[str, Argument(help="A folder, a file, or digits, mnist, cifar10
 Run = Annotated[Path, Argument(help="The folder that `fit` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Devices = Annotated[int | None, Option(help="How many GPUs, or processes on the CPU, share the work.")]
 Slices = Annotated[bool, Option("--slices", help="Train on the slices of volumes.")]
 Standardise = Annotated[
     bool | None, Option(help="Standardise voxels within each run. [default: for several runs of fMRI]")
@@ -30,7 +31,7 @@ Command = Callable[..., None]
 
 @dataclass(frozen=True)
 class Source:
-    labels: Annotated[Path | None, Option(help="A CSV or XLSX sheet of ids and labels.")] = None
+    labels: Annotated[list[Path] | None, Option(help="A CSV or XLSX sheet of ids and labels. Repeatable.")] = None
     group: Annotated[str | None, Option(help="The sheet's column of patients or runs.")] = None
     id_column: Annotated[str | None, Option(help="The sheet's column of file names.")] = None
     label_column: Annotated[str | None, Option(help="The sheet's column of labels.")] = None
@@ -44,10 +45,11 @@ class Source:
 
         columns = Wanted(self.id_column, self.label_column, self.group)
         splits = (self.split,) if self.split else usual_splits
-        return fulfil(Request(data, self.labels, columns, splits, tuple(self.ignore or ()), self.mask, size), reading)
+        sheets, ignored = tuple(self.labels or ()), tuple(self.ignore or ())
+        return fulfil(Request(data, sheets, columns, splits, ignored, self.mask, size), reading)
 
     def check_output(self, out: Path, data: str, *suffixes: str) -> None:
-        if any(out.resolve() == Path(given).resolve() for given in (data, self.labels, self.mask) if given):
+        if any(out.resolve() == Path(given).resolve() for given in (data, *(self.labels or ()), self.mask) if given):
             raise EvaeError(f"{out} is also an input. Choose another name for the output.")
         if suffixes and out.suffix.lower() not in suffixes:
             raise EvaeError(f"The output's name must end in {' or '.join(suffixes)}, not {out.name!r}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evae.cli.options import Data, Device, Json, Slices, Source, Standardise, flags_of, show
+from evae.cli.options import Data, Device, Devices, Json, Slices, Source, Standardise, flags_of, show
 from evae.config import Config
 from evae.errors import check_choice
 
@@ -24,6 +24,7 @@ def sweep(
     alphas: Annotated[str, Option("--alpha", help="Values with commas between, such as 0,align,diverse,16c.")],
     out: Out,
     jobs: Jobs = 1,
+    devices: Devices = None,
     slices: Slices = False,
     standardise: Standardise = None,
     source: Source,
@@ -38,7 +39,8 @@ def sweep(
     train = source.read(data, Reading(slices=slices, standardise=standardise), ("train",), config.size)
     test = source.read(data, train.reading, ("test", "train"))
     subject = Subject(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)
-    print(sweeps.sweep(Lab(out, jobs=jobs, device=config.device), subject, config, alphas.split(",")))
+    lab = Lab(out, jobs=jobs, device=config.device, devices=devices)
+    print(sweeps.sweep(lab, subject, config, alphas.split(",")))
     print(f"\nSee {out / 'index.html'}.")
 
 

@@ -1,31 +1,16 @@
 """The commands that use a run."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
-import evae
+from evae.cli.opening import open_run, open_with_data
 from evae.cli.options import Data, Device, Json, Run, Source, flags_of, show
 from evae.config import Config
 from evae.errors import EvaeError
-from evae.progress import log
-
-if TYPE_CHECKING:
-    from evae.data.dataset import Dataset
-    from evae.estimator import Estimator
 
 Decoder = Annotated[str, Option(help="base, scaffold or both.")]
-
-
-def _open(run: Path, data: str, source: Source, device: str) -> tuple["Estimator", "Dataset"]:
-    model = evae.load(run, device=device)
-    dataset = source.read(data, model.model_.preprocessing.file_reading, ("test", "all"))
-    for note in dataset.notes:
-        log.warning(note)
-    if dataset.skipped:
-        log.warning(dataset.skipped_note)
-    return model, dataset
 
 
 @flags_of(Source, "source")
@@ -38,14 +23,9 @@ def predict(
     source: Source,
 ) -> None:
     """Classify images: one row for each, with every class's probability."""
-    import numpy as np
-
-    from evae.report import tables
-
     source.check_output(out, data)
-    model, dataset = _open(run, data, source, device)
-    probabilities = model.predict_proba(dataset) if len(dataset) else np.empty(0)
-    tables.write_predictions(out, dataset, probabilities, model.model_.classes)
+    model, dataset = open_with_data(run, data, source, device)
+    model.prediction_table(dataset).write(out)
     print(f"Wrote {len(dataset) + len(dataset.skipped):,} predictions to {out}.")
 
 
@@ -62,8 +42,8 @@ def evaluate(
     source: Source,
 ) -> None:
     """Error, balanced accuracy, AUC, calibration and per-class figures; ELBO and NLL."""
-    model, dataset = _open(run, data, source, device)
-    other = evae.load(judge, device=device) if judge else None
+    model, dataset = open_with_data(run, data, source, device)
+    other = open_run(judge, device) if judge else None
     show(model.evaluate(dataset, samples=samples, likelihood_images=likelihood_images, judge=other), as_json)
 
 
@@ -80,7 +60,7 @@ def embed(
     from evae.report import tables
 
     source.check_output(out, data, ".npz", ".csv")
-    model, dataset = _open(run, data, source, device)
+    model, dataset = open_with_data(run, data, source, device)
     tables.write_embeddings(out, dataset.ids, model.transform(dataset))
     print(f"Wrote {len(dataset):,} embeddings to {out}.")
 
@@ -98,7 +78,7 @@ def sample(
     """Generate images."""
     from evae.report import pictures
 
-    model = evae.load(run, device=device)
+    model = open_run(run, device)
     pictures.write_samples(
         out, model.sample(n, label, decoder, prior=prior, random_state=seed), model.model_.preprocessing
     )
@@ -122,11 +102,17 @@ def interpolate(
     from evae.report import pictures
 
     source.check_output(out, data)
-    model, dataset = _open(run, data, source, device)
+    model, dataset = open_with_data(run, data, source, device)
     matcher, ends = Matcher(dataset.ids), []
     for text in (start, end):
         if (id := matcher.find(text)) is None:
             raise EvaeError(f"No readable image has the id {text!r}. An id is a path within the data, or a row number.")
         ends.append(dataset.images[dataset.ids.index(id)])
     pictures.write_interpolation(out, model.interpolate(ends[0], ends[1], steps, "both"), model.model_.preprocessing)
+    print(f"Wrote {out}.")
+
+
+def export(run: Run, out: Annotated[Path, Option(help="An .onnx file.")]) -> None:
+    """The classifier and the encoder, for use without PyTorch."""
+    open_run(run, "cpu").export(out)
     print(f"Wrote {out}.")

@@ -1,5 +1,6 @@
 """Which axis of an array of images is which, and resizing along them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,8 +48,17 @@ def resize(images: np.ndarray, space: Sequence[int]) -> np.ndarray:
     for axis, new in enumerate(space, start=1):
         old = images.shape[axis]
         if old != new:
-            distance = np.abs((np.arange(old) + 0.5)[:, None] - (np.arange(new) + 0.5) * old / new)
-            weights = np.clip(1 - distance / max(1, old / new), 0, None)
-            weights = (weights / weights.sum(0)).astype(np.float32)
-            images = np.moveaxis(np.tensordot(images.astype(np.float32, copy=False), weights, (axis, 0)), -1, axis)
+            weights, before, after = resampling(old, new), images.shape[:axis], images.shape[axis + 1 :]
+            images = images.astype(np.float32, copy=False)
+            if math.prod(after) > MOST_CHANNELS:  # Long rows are mixed where they lie, with no transposed copy.
+                images = (weights.T @ images.reshape(*before, old, math.prod(after))).reshape(*before, new, *after)
+            else:
+                images = np.moveaxis(np.tensordot(images, weights, (axis, 0)), -1, axis)
     return images
+
+
+def resampling(old: int, new: int) -> np.ndarray:
+    """The matrix, (old, new), that resizes one axis."""
+    distance = np.abs((np.arange(old) + 0.5)[:, None] - (np.arange(new) + 0.5) * old / new)
+    weights = np.clip(1 - distance / max(1, old / new), 0, None)
+    return (weights / weights.sum(0)).astype(np.float32)

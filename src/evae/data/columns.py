@@ -24,6 +24,7 @@ class Wanted:
     id: str | None = None
     label: str | None = None
     group: str | None = None
+    optional: bool = False  # Whether a sheet may lack them.
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,12 @@ class _Table:
     def like(self, pattern: re.Pattern[str]) -> list[int]:
         return [position for position, name in enumerate(self.header) if pattern.fullmatch(_key(name))]
 
-    def named(self, name: str | None) -> int | None:
+    def named(self, name: str | None, optional: bool) -> int | None:
         if name is None:
             return None
         found = self.like(re.compile(re.escape(_key(name))))
+        if optional and not found:
+            return None
         if len(found) != 1:
             raise EvaeError(f"{len(found) or 'no'} columns are called {name!r}. It has: {some(self.header, 20)}.")
         return found[0]
@@ -89,7 +92,7 @@ def _key(name: str) -> str:
 
 def _with_header(raw: Table, wanted: Wanted, matcher: Matcher) -> _Table | None:
     rows = {line: row for line, row in enumerate(raw, start=1) if any(cell.strip() for cell in row)}
-    given = {_key(name) for name in vars(wanted).values() if name}
+    given = {_key(name) for name in (wanted.id, wanted.label, wanted.group) if name}
     width = max(map(len, rows.values()), default=0)
     header, start, best = None, 0, 0
     for line, row in list(rows.items())[:_HEADER_WITHIN]:
@@ -116,11 +119,10 @@ def _with_header(raw: Table, wanted: Wanted, matcher: Matcher) -> _Table | None:
 
 
 def _columns(table: _Table, wanted: Wanted, matcher: Matcher) -> Columns:
-    label, group = table.named(wanted.label), table.named(wanted.group)
+    id, label, group = (table.named(name, wanted.optional) for name in (wanted.id, wanted.label, wanted.group))
     used = [position for position in range(len(table.header)) if any(map(str.strip, table.cells(position)))]
     split = _split_column(table)
     labels = [label] if label is not None else [p for p in table.like(_LABEL) if p != group]
-    id = table.named(wanted.id)
     if id is None:
         id = _id_column(table, [p for p in used if p not in (*labels, split)], group, matcher)
     labels = labels or [p for p in used if p not in (id, group, split) and table.header[p].strip()]

@@ -40,6 +40,7 @@ class Dataset:
     mask: np.ndarray | None = None
     spacing: tuple[float, ...] | None = None  # Millimetres per voxel.
     reading: Reading = field(default_factory=Reading)
+    runs: np.ndarray | None = None  # Each volume's run, where its labels decided whether runs are standardised.
     reread: Callable[[Reading], "Dataset"] | None = None  # Only files can be read again at another size.
 
     def __len__(self) -> int:
@@ -59,6 +60,7 @@ class Dataset:
             labels=self.labels[rows],
             groups=None if self.groups is None else self.groups[rows],
             splits=None if self.splits is None else self.splits[rows],
+            runs=None if self.runs is None else self.runs[rows],
             skipped={},
             listed=None,
             reread=None,

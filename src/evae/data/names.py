@@ -37,6 +37,12 @@ def folded(text: str) -> str:
     return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
 
 
+def counterparts(names: Sequence[object], among: Sequence[object]) -> list[int | None]:
+    """Each class's position among others. A sheet may spell it differently."""
+    position = {key: row for spelling in (folded, str) for row, key in enumerate(map(spelling, map(str, among)))}
+    return [position.get(str(name), position.get(folded(str(name)))) for name in names]
+
+
 def classes_from_text(texts: Sequence[str]) -> tuple[np.ndarray, list[str], list[str]]:
     """Labels, class names and notes. Empty text is unlabelled, and a class takes its commonest spelling."""
     spellings = defaultdict(list)

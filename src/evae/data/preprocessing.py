@@ -74,24 +74,28 @@ class Preprocessing:
     def mask(self) -> Tensor | None:
         if self.packed_mask is None:
             return None
-        inside = np.frombuffer(zlib.decompress(base64.b64decode(self.packed_mask)), bool)
-        return torch.tensor(inside.reshape(self.shape[1:]))
+        inside = zlib.decompressobj().decompress(base64.b64decode(self.packed_mask), math.prod(self.shape[1:]))
+        return torch.tensor(np.frombuffer(inside, bool).reshape(self.shape[1:]))
 
-    def prepare(self, images: np.ndarray, device: torch.device) -> "Images":
-        """Checks new images against the training ones, and brings them to the networks' size."""
-        given, images = images.shape, axes.channels_last(images)
-        if images.shape[1:] != self.input_shape:
+    def check(self, images: np.ndarray) -> float:
+        """Refuses images of another shape or in other units than the training ones. Returns their `gain`."""
+        if axes.channels_last(images).shape[1:] != self.input_shape:
             raise EvaeError(
                 f"The model takes arrays of shape (N, {', '.join(map(str, self.given_shape))}), "
-                f"but this array has shape {given}. Resize or reshape it."
+                f"but this array has shape {images.shape}. Resize or reshape it."
             )
-        gain = self._gain(images) if len(images) else 1.0
-        if images.shape[1:-1] != self.shape[1:]:
-            resized = storage.scratch((len(images), *self.shape[1:], self.shape[0]), np.float32)
-            for part in storage.chunks(images):
-                resized[part] = axes.resize(images[part], self.shape[1:])
-            images = resized
-        return Images(images, self, gain, device)
+        return self._gain(images) if len(images) else 1.0
+
+    def scaled(self, x: Tensor, gain: float = 1.0) -> Tensor:
+        """From the user's units to 0-1, in place."""
+        span = self.high - self.low
+        return x.mul_(gain * _LEVELS / span).sub_(self.low * _LEVELS / span).round_().div_(_LEVELS)
+
+    def masked(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """The last steps, for scaled images of the networks' size. `mask` is this one's, on their device."""
+        if mask is not None:
+            x = x.where(mask, min(max(-self.low / (self.high - self.low), 0), 1))
+        return (x > 0.5).float() if self.binarise == "fixed" else x
 
     def restore(self, x: Tensor) -> np.ndarray:
         """Generated images, (N, channels, *space) in 0-1, in the shape and units of the user's."""
@@ -122,45 +126,6 @@ class Preprocessing:
                 f"{self.low:g} to {self.high:g}. Convert them to the same units."
             )
         return gain
-
-
-class Images:
-    """Rows on demand, as float tensors of shape (n, channels, *space) in 0-1, from memory or from disk."""
-
-    def __init__(self, array: np.ndarray, preprocessing: Preprocessing, gain: float, device: torch.device) -> None:
-        self.array, self.preprocessing, self.gain, self.device = array, preprocessing, gain, device
-        self.mask = None if preprocessing.mask is None else preprocessing.mask.to(device)
-        self.resident: Tensor | None = None
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def to(self, device: torch.device) -> "Images":
-        return Images(self.array, self.preprocessing, self.gain, device)
-
-    def keep_on_device(self, most_bytes: int) -> None:
-        """Converts every image once, if the result fits."""
-        if 4 * self.array.size <= most_bytes:
-            self.resident = torch.empty(len(self), *self.preprocessing.shape, device=self.device)
-            for part in storage.chunks(self.array):
-                self.resident[part] = self._converted(self.array[part])
-
-    def __getitem__(self, rows: np.ndarray) -> Tensor:
-        if self.resident is None:
-            x = self._converted(self.array[rows])
-        else:
-            x = self.resident.index_select(0, torch.from_numpy(rows).to(self.device, non_blocking=True))
-        return x.gt_(torch.rand_like(x)) if self.preprocessing.binarise == "dynamic" else x
-
-    def _converted(self, array: np.ndarray) -> Tensor:
-        low, span = self.preprocessing.low, self.preprocessing.high - self.preprocessing.low
-        array = np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "W", "E"])
-        raw = torch.from_numpy(array).to(self.device, non_blocking=True).movedim(-1, 1)
-        x = raw.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        x.mul_(self.gain * _LEVELS / span).sub_(low * _LEVELS / span).round_().div_(_LEVELS)
-        if self.mask is not None:
-            x = x.where(self.mask, min(max(-low / span, 0), 1))
-        return x.gt_(0.5) if self.preprocessing.binarise == "fixed" else x
 
 
 def _range(images: np.ndarray) -> tuple[float, float]:

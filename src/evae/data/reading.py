@@ -15,7 +15,7 @@ from evae.data.columns import Wanted
 from evae.data.dataset import Dataset, Reading
 from evae.data.files import file_of, read_files
 from evae.data.names import folded
-from evae.data.sheets import NoMatchError, apply_sheet
+from evae.data.sheets import NoMatchError, apply_sheets
 from evae.errors import EvaeError, check_range, some
 
 PathLike = str | os.PathLike[str]
@@ -26,7 +26,7 @@ class Request:
     """What to read. Of `splits`, the first that the data has is taken."""
 
     source: PathLike
-    labels: PathLike | None = None
+    labels: tuple[PathLike, ...] = ()
     columns: Wanted = Wanted()  # noqa: RUF009
     splits: tuple[str, ...] = ("train",)
     ignore: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Request:
 def read(
     source: PathLike,
     *,
-    labels: PathLike | None = None,
+    labels: PathLike | Sequence[PathLike] | None = None,
     group: str | None = None,
     split: str = "train",
     id_column: str | None = None,
@@ -53,20 +53,21 @@ def read(
     `split` is "train", "val", "test" or "all"; data without splits of its own is all "train".
     """
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    request = Request(source, labels, Wanted(id_column, label_column, group), (split,), ignored, mask, size)
+    sheets = (labels,) if isinstance(labels, str | os.PathLike) else tuple(labels or ())
+    request = Request(source, sheets, Wanted(id_column, label_column, group), (split,), ignored, mask, size)
     return fulfil(request, Reading(slices=slices, standardise=standardise))
 
 
 def fulfil(request: Request, reading: Reading) -> Dataset:
-    if request.labels is None and request.columns != Wanted():
+    if not request.labels and request.columns != Wanted():
         raise EvaeError("A column was named, but no label sheet. Give the sheet with --labels.")
     if request.size is not None:
         check_range("size", request.size, *SIZES)
     data = _open(request, reading)
     numbered_by_split = _is_numbered_by_split(data)
-    if request.labels is not None:
+    if request.labels:
         data = _labelled(
-            data, request, reading, partial(apply_sheet, path=Path(request.labels), wanted=request.columns)
+            data, request, reading, partial(apply_sheets, paths=[*map(Path, request.labels)], wanted=request.columns)
         )
     if request.mask is not None:
         data = replace(data, mask=timeseries.read_mask(Path(request.mask), data))
@@ -93,7 +94,7 @@ def _open(request: Request, reading: Reading) -> Dataset:
         return data
     if not path.is_dir() and not path.name.lower().endswith(formats.SUFFIXES) and not formats.is_dicom(str(path)):
         raise EvaeError(f"{path} is not a kind of file that evae reads. Give images, .npy, .npz, IDX or CIFAR batches.")
-    return read_files(path, reading, request.size, folder_classes=request.labels is None)
+    return read_files(path, reading, request.size, folder_classes=not request.labels)
 
 
 def _is_numbered_by_split(data: Dataset) -> bool:

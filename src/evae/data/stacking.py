@@ -8,12 +8,14 @@ import itertools
 import json
 import math
 import os
+import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+from filelock import FileLock
 
 from evae import __version__, progress
 from evae.data import decoding, limits, storage
@@ -54,17 +56,18 @@ def load(listing: Listing, reading: Reading, size: int | None) -> tuple[np.ndarr
     decoders = [name for name in _OPTIONAL_DECODERS if importlib.util.find_spec(name)]
     state = _digest(__version__, decoders, listing.stamp, len(listing.paths))
     path = folder / f"{place}-{state}"
-    if not path.exists():
-        _evict(folder, place)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=f"{place}-") as staging:
-            with Path(staging, "stack").open("w+b") as file:
-                header = json.dumps(vars(_write(file, listing, reading, size))).encode()
-                file.write(header + len(header).to_bytes(8))
-                file.flush()
-                os.fsync(file.fileno())
-            Path(staging, "stack").replace(path)
-    path.touch()
-    content = np.memmap(path, np.uint8, "r")
+    with FileLock(storage.cache_folder("locks") / place):  # Of several processes, one decodes and the others wait.
+        if not path.exists():
+            _evict(folder, place)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=f"{place}-") as staging:
+                with Path(staging, "stack").open("w+b") as file:
+                    header = json.dumps(vars(_write(file, listing, reading, size))).encode()
+                    file.write(header + len(header).to_bytes(8))
+                    file.flush()
+                    os.fsync(file.fileno())
+                Path(staging, "stack").replace(path)
+        path.touch()
+        content = np.memmap(path, np.uint8, "r")
     end = len(content) - 8 - int.from_bytes(content[-8:])
     index = Index(**json.loads(content[end:-8].tobytes()))
     return content[:end].view(index.dtype).reshape(-1, *index.shape), index
@@ -75,6 +78,8 @@ def _digest(*values: object) -> str:
 
 
 def _evict(folder: Path, place: str) -> None:
+    for path in folder.glob(f"{place}-*/"):  # What a killed process left half written.
+        shutil.rmtree(path, ignore_errors=True)
     entries = sorted((path for path in folder.iterdir() if path.is_file()), key=lambda path: -path.stat().st_mtime)
     total = 0
     for path in entries:

@@ -41,7 +41,8 @@ def _workbook(path: Path) -> Iterator[Table]:
 def _text(path: Path) -> Iterator[Table]:
     import charset_normalizer
 
-    text = str(charset_normalizer.from_path(path).best() or "")
+    # A sheet of file names is mostly symbols, which the usual threshold takes for a wrong encoding, even after a BOM.
+    text = str(charset_normalizer.from_path(path, threshold=1).best() or "")
     for delimiter in [each for each in ",;\t|" if each in text] or ",":
         try:
             yield list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,10 +38,11 @@ def standardised_if(data: Dataset, wanted: bool | None) -> Dataset:
     runs = list(by_run.values())
     short = [rows for rows in runs if len(rows) < _FEWEST_VOLUMES and data.ids[rows[0]] not in data.skipped]
     if wanted is None:
-        labels = np.where(data.splits == "train", data.labels, -1)
-        # Where each run has one class, as with a diagnosis, taking out its mean would take out the class too.
-        varied = (labels < 0).all() or any(len(set(labels[rows]) - {-1}) > 1 for rows in runs)
-        wanted = bool(len(runs) > 1 and not short and varied)
+        wanted = False
+        if len(runs) > 1 and not short:
+            numbers = {run: number for number, run in enumerate(by_run)}
+            data = replace(data, runs=np.array([numbers[run] for run in zip(files, groups, strict=True)]))
+            wanted = _classes_vary(data.runs, np.where(data.splits == "train", data.labels, -1))
         if len(runs) == 1:
             data = data.noting(
                 "If the series joins several runs, name them with --group, so that each is standardised."
@@ -52,6 +54,23 @@ def standardised_if(data: Dataset, wanted: bool | None) -> Dataset:
         )
     data = replace(data, reading=replace(data.reading, standardise=wanted))
     return _standardised(data, runs) if wanted else data
+
+
+def decided_again(data: Dataset) -> Dataset:
+    """After labels were hidden: standardised or not, as the remaining ones alone would have it."""
+    if data.runs is None or data.reread is None:
+        return data
+    wanted = _classes_vary(data.runs, data.labels)
+    if wanted == data.reading.standardise:
+        return data
+    again = data.reread(replace(data.reading, standardise=wanted))
+    return replace(again, labels=data.labels, classes=data.classes)
+
+
+def _classes_vary(runs: Any, labels: np.ndarray) -> bool:
+    """Where each run has one class, as with a diagnosis, taking out its mean would take out the class too."""
+    known = labels >= 0
+    return not known.any() or len({*zip(runs[known], labels[known], strict=True)}) > len({*runs[known]})
 
 
 def _standardised(data: Dataset, runs: list[list[int]]) -> Dataset:

@@ -1,121 +1,156 @@
 """From a data set and options to a trained model, saved along the way."""
 
-from contextlib import nullcontext
-from dataclasses import asdict, replace
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
+import torch
 
 from evae import run as runs
-from evae.analysis import alpha, checks
+from evae.analysis import checks, review
 from evae.config import Config
-from evae.data import splits
+from evae.data import splits, timeseries
 from evae.data.dataset import Dataset
+from evae.data.holdout import Holdout
+from evae.data.images import Images
 from evae.errors import EvaeError, some
-from evae.methods import REGISTRY
-from evae.methods.model import Model, describe
+from evae.estimator.opening import as_trained, open_model
+from evae.methods import REGISTRY, creation, inheritance
+from evae.methods.model import Model
 from evae.methods.networks import Custom
 from evae.methods.recipe import default_budget
 from evae.progress import log
+from evae.training.batches import Material
 from evae.training.budget import Budget
-from evae.training.device import choose_device, seeded
+from evae.training.device import choose_device, computing
 from evae.training.loop import Trainer
+from evae.training.processes import Team
 
-_DIAGNOSED_VALUES = 2**19
+_REPORT_SECONDS = 2.0
 
 
+@dataclass
 class Fit:
     """`model` is usable as soon as training has begun, so an interrupted fit leaves something."""
 
-    def __init__(self, config: Config, own: tuple[Custom, Custom], out: Path | None, started: float) -> None:
-        self.config, self.own, self.out, self.started = config, own, out, started
-        self.model: Model | None = None
+    config: Config
+    own: tuple[Custom, Custom]
+    started: float
+    out: Path | None
+    resume: bool
+    overwrite: bool
+    init: Path | None
+    report: bool
+    model: Model | None = None
 
-    def run(self, data: Dataset, *, resume: bool, overwrite: bool) -> None:
-        if resume and self.out is None:
+    def run(self, given: Dataset) -> None:
+        if self.resume and self.out is None:
             raise EvaeError("To resume, give the run's folder as `out`.")
-        with runs.claim(self.out, overwrite=overwrite or resume) if self.out else nullcontext():
-            if resume and self.out:
-                self._resume(open_model(self.out, self.config.device, self.own), data)
+        with Team.joined(choose_device(self.config.device)) as team, ExitStack() as claims:
+            if team.leads:
+                with team.telling_of_errors():
+                    if self.out:
+                        claims.enter_context(runs.claim(self.out, overwrite=self.overwrite or self.resume))
+                    model, data, images = self._reopened(given) if self.resume else self._created(given, team.device)
+                team.tell(model.to_run())
             else:
-                self._start(_usable(data, self.config))
+                model = Model.from_run(team.listen(), team.device, self.own)
+                data = _trained_on(model, given)
+                images = model.prepare(data.images, draws=True)
+            if model.state.description["position"]["finished"]:
+                log.info("The run has already finished.")
+                self.model = model
+            else:
+                self._train(model, data, images, team)
+            if team.leads:
+                self._conclude(model, data, images)
 
-    def _start(self, data: Dataset) -> None:
-        device = choose_device(self.config.device)
+    def _conclude(self, model: Model, data: Dataset, images: Images) -> None:
+        """The weights are saved by now, so that a stop here costs no training."""
+        if not model.state.findings:
+            model.state = review.reviewed(model, data, images.without_draws())
+            self._save(model)
+        if self.out and self.report:
+            from evae.report.page import write_report
+
+            write_report(self.out / runs.REPORT, model, model.state)
+
+    def _save(self, model: Model) -> None:
+        if self.out:
+            runs.save(self.out, model.to_run())
+
+    def _created(self, data: Dataset, device: torch.device) -> tuple[Model, Dataset, Images]:
+        config, parent = self.config, None
+        if self.init:
+            parent = open_model(self.init, config.device, self.own)
+            config, data = inheritance.options(parent.config, config), as_trained(data, parent)
+            if config.keep_labels is None:
+                data = inheritance.with_earlier_labels(data, parent)
+        data = _usable(data, config)
         warnings = checks.check(data)["warnings"]
         for warning in warnings:
             log.warning(warning)
-        with seeded(self.config.seed, device):
-            model, images = Model.create(self.config, data, device, self.own)
-            model.data["warnings"] = warnings
-            self._train(model, data, Trainer(model.method, images, data.labels, self.config.seed))
+        with computing(config.seed, device):
+            model, images = creation.create(config, data, device, self.own, parent)
+        model.data["warnings"] = warnings
+        return model, data, images
 
-    def _resume(self, model: Model, data: Dataset) -> None:
+    def _reopened(self, given: Dataset) -> tuple[Model, Dataset, Images]:
+        assert self.out is not None
+        model = open_model(self.out, self.config.device, self.own)
         saved, defaults = asdict(model.config), asdict(Config())
         asked = {name: value for name, value in asdict(self.config).items() if name != "device"}
         if changed := [
             f"{name}={saved[name]}" for name, value in asked.items() if value not in (saved[name], defaults[name])
         ]:
             raise EvaeError(f"The run was started with {some(changed)}. Resume it with the same options, or with none.")
-        data = _usable(as_trained(data, model), model.config)
-        if describe(data)["fingerprint"] != model.data["fingerprint"]:
-            raise EvaeError(
-                "These are not the images and labels that the run was started on. Resume it with the same ones."
-            )
-        if model.state.description["position"]["finished"]:
-            log.info("The run has already finished.")
-            self.model = model
-            return
-        with seeded(model.config.seed, model.device):
-            images = model.preprocessing.prepare(data.images, model.device)
-            trainer = Trainer(model.method, images, data.labels, model.config.seed)
-            trainer.restore(model.state)
-            self._train(model, data, trainer)
+        data = _trained_on(model, given)
+        return model, data, model.prepare(data.images, draws=True)
 
-    def _train(self, model: Model, data: Dataset, trainer: Trainer) -> None:
+    def _train(self, model: Model, data: Dataset, images: Images, team: Team) -> None:
         def save(state: runs.Run) -> None:
-            if state.description["position"]["finished"] and model.config.method == "evae":
-                count = max(32, _DIAGNOSED_VALUES // model.method.recipe.pixels)
-                rows = np.sort(np.random.default_rng(0).permutation(len(data))[:count])
-                state = replace(state, description=state.description | {"summary": _coupling(model, data.images[rows])})
             model.state, self.model = state, model
-            if self.out:
-                runs.save(self.out, model.to_run())
+            if team.leads:
+                self._save(model)
 
         steps, minutes = model.config.steps, model.config.minutes
         if steps is None and minutes is None:
             steps, minutes = default_budget(model.method.recipe, model.device)
         length = f"{steps:,} steps" if steps else f"{minutes:g} minutes"
+        where = f"{team.size} × {model.device.type}" if team.size > 1 else model.device
         log.info(
-            f"Training {model.config.method} on {model.device} for {length}: "
+            f"Training {model.config.method} on {where} for {length}: "
             f"{len(data):,} images, {model.data['labelled']:,} labelled."
         )
-        trainer.train(Budget(steps, minutes, self.started), save)
+        material = Material(images, data.labels, Holdout.of(data, model.data["held_out"]))
+        with computing(model.config.seed, model.device):
+            trainer = Trainer(model.method, material, model.config.seed, team)
+            if self.resume:
+                with runs.damage_reported(self.out or Path()):
+                    trainer.restore(model.state)
+            reserve = _REPORT_SECONDS if self.out and self.report else 0
+            trainer.train(Budget(steps, minutes, self.started, reserve), save)
 
 
-def open_model(folder: Path, device: str, own: tuple[Custom, Custom]) -> Model:
-    run, chosen = runs.load(folder), choose_device(device)
-    with runs.damage_reported(folder):
-        needed = [run.description["own_networks"][name] for name in ("encoder", "decoder")]
-    if needed != [network is not None for network in own]:
-        names = some(name for name, used in zip(("encoder", "decoder"), needed, strict=True) if used) or "none"
-        raise EvaeError(f"A run holds no code. Pass evae.load the networks of your own that {folder} used: {names}.")
-    with runs.damage_reported(folder):
-        return Model.from_run(run, chosen, own)
-
-
-def as_trained(data: Dataset, model: Model) -> Dataset:
-    """Files are decoded again where the model's own were decoded differently."""
-    reading = model.preprocessing.file_reading
-    same = replace(data.reading, standardise=bool(data.reading.standardise)) == reading
-    return data if same or data.reread is None else data.reread(reading)
+def _trained_on(model: Model, given: Dataset) -> Dataset:
+    """The given data as a model that has begun to train saw it."""
+    data = as_trained(given, model)
+    if model.data["continued"] and model.config.keep_labels is None:
+        data = inheritance.with_earlier_labels(data, model)
+    data = _usable(data, model.config)
+    if creation.fingerprint(data) != model.data["fingerprint"]:
+        raise EvaeError("These are not the images and labels that the run was started on. Give it the same ones.")
+    return data
 
 
 def _usable(data: Dataset, config: Config) -> Dataset:
     """The data as the method may see it: checked, and with hidden labels gone."""
     method = REGISTRY[config.method]
     keep = config.keep_labels if method.uses_labels else 0
-    data = data.without_unused_classes() if keep is None else splits.keep_labels(data, keep, config.seed)
+    if keep is None:
+        data = data.without_unused_classes()
+    else:
+        data = timeseries.decided_again(splits.keep_labels(data, keep, config.seed))
     if len(data.classes) == 1:
         raise EvaeError(
             f"There is only one class, {data.classes[0]!r}. Label another, or use no labels: --keep-labels 0."
@@ -125,13 +160,3 @@ def _usable(data: Dataset, config: Config) -> Dataset:
             f"The method {config.method} needs labels, and there are none. Use class folders or a label sheet."
         )
     return data
-
-
-def _coupling(model: Model, images: np.ndarray) -> dict[str, object]:
-    found = alpha.diagnose(model, images)
-    if found["regime"] == "collapsed":
-        log.warning(
-            f"Generation has collapsed: alpha is {found['alpha'] / found['critical_alpha']:.3g} times its critical "
-            f"value, {found['critical_alpha']:.4g}. Lower it, or use `align`."
-        )
-    return found

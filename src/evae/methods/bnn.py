@@ -20,6 +20,8 @@ KL_WEIGHT = 0.1
 class BNN(Classifying):
     """The classifier's parameters are the posterior means. Each prior is N(0, 2 / fan-in)."""
 
+    exportable = False  # Its predictions draw weights.
+
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks)
         weights = {

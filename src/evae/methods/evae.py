@@ -1,6 +1,7 @@
 """The Encapsulated VAE of Bai, Quan and Luo (2019): Eq. 9 and Algorithm 1."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -28,7 +29,8 @@ class EncapsulatedVAE(Generative):
             # Table 1 reads q(y|x) off the scaffold's encoder. By default it has layers of its own, out of the reach
             # of the ELBO, whose thousands of terms would drown the label's one.
             classifier = networks.classifier(self.vaes["scaffold"].encoder if recipe.paper else None)
-            self.labeller = (Consistency if recipe.consistency else Supervised)(networks, classifier)
+            kind = Supervised if recipe.paper and not recipe.consistency else Consistency
+            self.labeller = kind(networks, classifier)
 
     def minus_j(self, b: Pass, s: Pass) -> Losses:
         """Eq. 9, negated, term by term:  J = ELBO_base + ELBO_scaffold + α (R_e − R_d)."""
@@ -50,50 +52,60 @@ class EncapsulatedVAE(Generative):
         alpha = self.recipe.alpha
         return alpha_ratio(alpha) * self.critical_alpha() if isinstance(alpha, str) else alpha
 
-    def forward(self, batch: Batch, progress: float, learning: Sequence[str] = ROLES) -> Losses:
+    def forward(self, batch: Batch, progress: float, learning: Sequence[str] = ROLES, guessing: bool = False) -> Losses:
         recipe, labeller = self.recipe, self.labeller
-        # Beside a classifier that needs most of the time, the VAEs make do with half of each batch.
-        x = batch.images if labeller is None or recipe.paper else batch.images[: max(2, len(batch.images) // 2)]
-        with torch.set_grad_enabled("scaffold" in learning):
-            features = self.vaes["scaffold"].encoder(x)
-        y, losses = None, {}
+        count = max(2, round(recipe.vae_share * len(batch.images)))
+        x, pixels, known = batch.images[:count], batch.pixels[:count], batch.known[:count]
+        y, losses, features = None, {}, {}
+        for role, vae in self.vaes.items():
+            with torch.set_grad_enabled(role in learning):
+                features[role] = vae.encoder(x)
         if labeller is not None:
             with torch.no_grad():
-                logits = labeller.classifier.head(features).float() if recipe.paper else labeller.logits(batch.images)
-            y = logits.argmax(1).where(batch.known < 0, batch.known)[: len(x)]
+                if recipe.paper:
+                    logits = labeller.classifier.head(features["scaffold"]).float()
+                else:
+                    logits = labeller.logits(batch.images if guessing else x)
+            y = logits[:count].argmax(1).where(known < 0, known)
             if "scaffold" in learning:
                 weight = recipe.pixels if recipe.paper else 1  # In a shared encoder, a label weighs as one per pixel.
-                losses = {
-                    name: weight * loss for name, loss in labeller.taught(batch, progress, logits.softmax(1)).items()
-                }
-        b, s = self._pass("base", x, y, learning), self._pass("scaffold", x, y, learning, features)
+                taught = labeller.taught(batch, progress, logits.softmax(1) if guessing else None)
+                losses = {name: weight * loss for name, loss in taught.items()}
+        b, s = (self._pass(role, features[role], pixels, y, role in learning) for role in ROLES)
         return self.minus_j(b, s) | losses
 
-    def _pass(
-        self, role: str, x: Tensor, y: Tensor | None, learning: Sequence[str], features: Tensor | None = None
-    ) -> Pass:
-        with torch.set_grad_enabled(role in learning):
-            result = self.vaes[role](x, y, self.recipe.samples, features)
-        if role in learning:
+    def _pass(self, role: str, features: Tensor, pixels: Tensor, y: Tensor | None, learns: bool) -> Pass:
+        with torch.set_grad_enabled(learns):
+            result = self.vaes[role](pixels, y, self.recipe.samples, features)
+        if learns:
             self.moments[role].observe(result.z[0], y)
         return result
 
     def stages(self) -> list[Stage]:
+        """The classifier's stages, with the VAEs training beside it in each."""
         groups = {role: self.networks.groups(vae) for role, vae in self.vaes.items()}
-        labelled = 0
         if self.labeller is not None:
             classifier = self.labeller.classifier
             groups["scaffold"] += self.networks.groups(classifier.head if self.recipe.paper else classifier)
-            labelled = self.labeller.batch_sizes()[1]
-        if self.recipe.update == "joint":
-            updates = [Update(self, [*groups["base"], *groups["scaffold"]])]
-        else:  # Algorithm 1: each VAE in turn, with fresh noise, while the other is fixed.
-            updates = [Update(partial(self, learning=[role]), groups[role]) for role in ROLES]
-        return [Stage(updates, self.recipe.batch_size, labelled)]
+
+        def updates(guessing: bool) -> list[Update]:
+            if self.recipe.update == "joint":
+                return [Update(partial(self, guessing=guessing), [*groups["base"], *groups["scaffold"]])]
+            # Algorithm 1: each VAE in turn, with fresh noise, while the other is fixed.
+            return [Update(partial(self, learning=[role], guessing=guessing), groups[role]) for role in ROLES]
+
+        stages = [Stage([])] if self.labeller is None else self.labeller.stages()
+        return [replace(each, updates=updates(each.images > 0), images=self.recipe.batch_size) for each in stages]
 
     def after_step(self, step: int) -> None:
         if self.labeller is not None:
             self.labeller.after_step(step)
+
+    def features(self, x: Tensor) -> Tensor:
+        return super().features(x) if self.labeller is None else self.labeller.embed(x)
+
+    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return super().read(x) if self.labeller is None else self.labeller.read(x)
 
     def probabilities(self, x: Tensor) -> Tensor:
         assert self.labeller is not None

@@ -28,6 +28,10 @@ class Generative(Method):
     def decode(self, role: str, z: Tensor) -> Tensor:
         return self.vaes[role].decode(z).view(len(z), *self.recipe.shape)
 
+    def decode_both(self, embeddings: Tensor) -> list[Tensor]:
+        """Each VAE's images, from its part of what `embed` gives."""
+        return list(map(self.decode, self.vaes, embeddings.chunk(len(self.vaes), 1)))
+
     def draw(self, role: str, count: int, label: int | None, *, prior: bool) -> Tensor:
         """Latents from the prior, or from the Gaussians fitted to the training images' latents."""
         vae, moments = self.vaes[role], self.moments[role]

@@ -15,6 +15,8 @@ WEIGHT = 4.0
 
 
 class Ladder(Classifying):
+    takes_features = False
+
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks)
         trunk, classes = self.classifier.trunk, self.recipe.classes

@@ -20,6 +20,8 @@ from evae.training.stages import Batch, Losses, Stage, Trainable, Update
 class Method(Trainable):
     uses_labels = True
     needs_labels = True
+    exportable = True
+    takes_features = True  # Whether a backbone's features can stand in for the images.
 
     def __init__(self, networks: Networks) -> None:
         super().__init__()
@@ -28,7 +30,9 @@ class Method(Trainable):
     def adapt(self, glimpse: Glimpse) -> None:
         """Fits the layers that are set from data, such as whitening, before the first step."""
         for module in self.modules():
-            if isinstance(module, Standardise | AddMeanImage | PatchWhitening | VoxelWhitening):
+            if isinstance(module, Standardise | PatchWhitening | VoxelWhitening):
+                module.adapt(glimpse.inputs)
+            if isinstance(module, AddMeanImage):
                 module.adapt(glimpse.images)
             if isinstance(module, VoxelWhitening):
                 module.adapt_to_labels(glimpse.labelled, glimpse.labels)
@@ -39,6 +43,14 @@ class Method(Trainable):
 
     def embed(self, x: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def features(self, x: Tensor) -> Tensor:
+        """The space in which images of one class lie closest: a classifier's last layer, where there is one."""
+        return self.embed(x)
+
+    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Probabilities that may be rough, and `features`. Data without labels is one class."""
+        return self.probabilities(x) if self.recipe.classes else x.new_ones(len(x), 1), self.features(x)
 
 
 class Classifying(Method):

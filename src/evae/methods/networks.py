@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from evae.errors import EvaeError
 from evae.methods.recipe import Recipe
-from evae.nets import autoencoders
+from evae.nets import autoencoders, residual
 from evae.nets.classifiers import Classifier, ConvTrunk
 from evae.nets.layers import Standardise, output_shape, scaled
 from evae.nets.likelihoods import Bernoulli, DiagonalGaussian, Likelihood, LowRankGaussian
@@ -31,7 +31,7 @@ class Networks:
     def vae(self, role: str) -> VAE:
         recipe, scaffold = self.recipe, role == "scaffold"
         encoder = self._encoder(role)
-        features = output_shape(encoder, recipe.shape)[0]
+        features = output_shape(encoder, recipe.input_shape)[0]
         posterior = (FullRankPosterior if scaffold else DiagonalPosterior)(features, recipe.latent_dim)
         return VAE(encoder, posterior, self._decoder(role), self._likelihood(role), recipe.classes * scaffold)
 
@@ -40,11 +40,13 @@ class Networks:
         if trunk is None:
             if recipe.paper or self.own_encoder is not None:
                 trunk = self._encoder("scaffold")
+            elif recipe.features:
+                trunk = self._feature_reader(scaled([512], recipe.width))
             elif recipe.registered:
                 trunk = VoxelWhitening(recipe.shape)
             else:
                 trunk = ConvTrunk(recipe.shape, recipe.classifier_widths, recipe.stride, recipe.whitening_floor)
-        return Classifier(trunk, recipe.shape, recipe.classes)
+        return Classifier(trunk, recipe.input_shape, recipe.classes)
 
     def groups(self, network: nn.Module) -> list[Group]:
         parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -53,11 +55,11 @@ class Networks:
             dense = [each for layer in network.modules() if isinstance(layer, nn.Linear) for each in layer.parameters()]
         if self.recipe.paper:
             return [Group(parameters, "rmsprop" if self.recipe.shape[0] == 1 else "adam", 1e-3, False, dense)]
+        filters, rate = residual.filters(network), 0.025
         if isinstance(network, Classifier) and isinstance(network.trunk, ConvTrunk):
-            filters = network.trunk.filters()
-            others = [parameter for parameter in parameters if not any(parameter is each for each in filters)]
-            return [Group(filters, "muon", 0.04), Group(others, "adam", 2e-3)]
-        return [Group(parameters, "adam", 2e-3, dense=dense)]
+            filters, rate = network.trunk.filters(), 0.04
+        others = [parameter for parameter in parameters if not any(parameter is each for each in filters)]
+        return [Group(filters, "muon", rate)] * bool(filters) + [Group(others, "adam", 2e-3, dense=dense)]
 
     def _widths(self, role: str) -> list[int]:
         """Of the default convolutional networks, which halve the image until it is about 4 pixels wide."""
@@ -68,25 +70,36 @@ class Networks:
             widths = [width // 2 for width in widths]
         return scaled([*widths, 256 if role == "base" else 192], self.recipe.width)
 
-    def _is_dense(self) -> bool:
-        """Up to about 32×32 grey pixels, dense layers learn more per second than convolutions."""
-        return self.recipe.registered or self.recipe.pixels <= 1024
+    def _residual_widths(self) -> list[int]:
+        """These halve the image until it is at most 8 pixels wide."""
+        widths = [16, 48]
+        while max(self.recipe.shape[1:]) > 8 * 2 ** len(widths):
+            widths = [16, *(min(2 * width, 64) for width in widths)]
+        return scaled(widths, self.recipe.width)
+
+    def _feature_reader(self, widths: list[int]) -> nn.Module:
+        shape = self.recipe.input_shape
+        return nn.Sequential(Standardise(shape), *autoencoders.dense_encoder(shape, widths))
 
     def _encoder(self, role: str) -> nn.Module:
         recipe, base = self.recipe, role == "base"
         if self.own_encoder is not None:
             encoder = _own(self.own_encoder, role)
-            if len(_tried("encoder", encoder, recipe.shape)) != 1:
-                raise EvaeError(f"The encoder must turn (N, {recipe.shape}) into features of shape (N, F).")
+            if len(_tried("encoder", encoder, recipe.input_shape)) != 1:
+                raise EvaeError(f"The encoder must turn (N, {recipe.input_shape}) into features of shape (N, F).")
             return encoder
+        if recipe.features:
+            return self._feature_reader(scaled([256, 256] if base else [320, 192], recipe.width))
         if recipe.paper and recipe.shape[0] == 1:
             return autoencoders.dense_encoder(
                 recipe.shape, scaled([500, 300] if base else [500, 200, 100], recipe.width)
             )
         if recipe.paper:
             return autoencoders.table1_conv_encoder(recipe.shape, scaled([32, 64 if base else 32, 200], recipe.width))
-        if self._is_dense():
+        if recipe.vae_kind == "dense":
             body = autoencoders.dense_encoder(recipe.shape, scaled([256, 256] if base else [320, 192], recipe.width))
+        elif recipe.vae_kind == "residual":
+            body = residual.encoder(recipe.shape, self._residual_widths(), self._widths(role)[-1])
         else:
             body = autoencoders.conv_encoder(recipe.shape, self._widths(role))
         return nn.Sequential(Standardise(recipe.shape), *body)
@@ -100,8 +113,12 @@ class Networks:
             return decoder
         if recipe.paper:  # Table 1 names no CIFAR-10 decoder, so its MNIST one serves for both.
             return autoencoders.dense_decoder(recipe.shape, recipe.latent_dim, scaled([200], recipe.width))
-        if self._is_dense():
+        if recipe.vae_kind == "dense":
             body = autoencoders.dense_decoder(recipe.shape, recipe.latent_dim, scaled([256, 256], recipe.width))
+        elif recipe.vae_kind == "residual":
+            body = nn.Sequential(
+                residual.Decoder(recipe.shape, recipe.latent_dim, self._residual_widths(), self._widths(role)[-1])
+            )
         else:
             body = nn.Sequential(autoencoders.ConvDecoder(recipe.shape, recipe.latent_dim, self._widths(role)))
         return body.append(

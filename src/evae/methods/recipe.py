@@ -15,6 +15,9 @@ from evae.errors import EvaeError
 from evae.run import rebuilt
 
 _TABLE1_SIGMA = 0.2
+_FEATURE_NOISE = 1.2  # In units of the features' own deviation.
+_PASSES_OVER_LABELS = 20
+_SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
 _OPEN_OPTIONS = (
     "batch_size", "latent_dim", "likelihood", "sigmoid", "sigma", "kernel", "update", "consistency", "epsilon",
 )  # fmt: skip
@@ -46,6 +49,11 @@ class Recipe:
     consistency: bool
     beta: float
     epsilon: float
+    held_out: int  # Labels.
+    features: int  # Of the backbone, or 0.
+    remembers: bool  # Whether guesses are averaged over the run.
+    mix: float  # How far an image may be blended toward another.
+    vae_kind: str  # "dense", "conv" or "residual".
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Recipe":
@@ -58,6 +66,28 @@ class Recipe:
     @property
     def classes(self) -> int:
         return len(self.label_counts)
+
+    @property
+    def guesses(self) -> bool:
+        """Whether the classifier learns from unlabelled images."""
+        return self.consistency and self.images > sum(self.label_counts)
+
+    @property
+    def steps_to_learn_labels(self) -> int:
+        """Until then, a step on the labels gains more than one on guesses."""
+        return _PASSES_OVER_LABELS * sum(self.label_counts) // self.batch_size
+
+    @property
+    def vae_share(self) -> float:
+        """Of each batch. Beside a classifier that needs most of the time, the VAEs make do with a part."""
+        return (
+            1.0 if self.paper or not self.classes else {"dense": 1 / 2, "conv": 1 / 4, "residual": 1 / 8}[self.vae_kind]
+        )
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of what encoders and classifiers take."""
+        return (self.features,) if self.features else self.shape
 
     @property
     def pixels(self) -> int:
@@ -75,17 +105,24 @@ class Glimpse:
     """Random samples of the training images, from which the recipe is chosen."""
 
     images: Tensor
-    labelled: Tensor
+    inputs: Tensor  # The same images, or a backbone's features of them.
+    labelled: Tensor  # Likewise.
     labels: Tensor
+
+
+@dataclass(frozen=True)
+class Facts:
+    images: int
+    label_counts: tuple[int, ...]
+    held_out: int
+    registered: bool
 
 
 def binarisation(config: Config, channels: int) -> str | None:
     return config.binarise or ("fixed" if config.preset == "paper" and channels == 1 else None)
 
 
-def choose(
-    config: Config, prep: Preprocessing, glimpse: Glimpse, images: int, label_counts: list[int], registered: bool
-) -> Recipe:
+def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) -> Recipe:
     x, shape, paper = glimpse.images, prep.shape, config.preset == "paper"
     variance = float(x.var(0, correction=0).sum())
     if not variance > 0:
@@ -95,8 +132,11 @@ def choose(
     widths = [48, 96, 192] if colour else [32, 64, 128] if len(shape) == 3 else [16, 32, 64]
     while side / stride > 6 * 2 ** (len(widths) - 1):
         widths = [widths[0] // 2, *widths]
+    features, registered = glimpse.inputs.shape[1] * bool(config.backbone), facts.registered
     if paper:
         augmentation = Augmentation(flip=bool(config.flip))
+    elif features:
+        augmentation = Augmentation(noise=_FEATURE_NOISE * float(glimpse.inputs.var(0).mean().sqrt()))
     else:
         augmentation = traits.augmentation_for(
             x, glimpse.labelled, glimpse.labels, registered=registered, flip=config.flip
@@ -107,12 +147,13 @@ def choose(
     batch_size = 192 if colour else 128
     while batch_size > 32 and batch_size * math.prod(shape[1:]) > 2**20:
         batch_size //= 2
+    vae_kind, small = _vae_kind(config, shape, facts), facts.images <= _SMALL
     recipe = Recipe(
         method=config.method,
         preset=config.preset,
         shape=shape,
-        images=images,
-        label_counts=tuple(label_counts),
+        images=facts.images,
+        label_counts=facts.label_counts,
         pixel_variance=variance,
         registered=registered,
         augmentation=augmentation,
@@ -121,7 +162,7 @@ def choose(
         classifier_widths=tuple(max(8, round(width * config.width)) for width in widths),
         width=config.width,
         batch_size=batch_size,
-        latent_dim=8 if pixels <= 256 else 16 if pixels <= 1024 else 32,
+        latent_dim=8 if pixels <= 256 else 16 if pixels <= 1024 and vae_kind != "residual" else 32,
         likelihood="bernoulli" if prep.binarise or prep.two_valued else "gaussian",
         sigmoid=paper or traits.is_drawing(x),
         sigma=math.sqrt(variance / pixels) / 2,
@@ -131,14 +172,33 @@ def choose(
         samples=config.samples,
         consistency=True,
         beta=config.beta,
-        epsilon=0.2 * math.sqrt(variance),
+        epsilon=0.2 * math.sqrt(glimpse.inputs.var(0, correction=0).sum()),
+        held_out=facts.held_out,
+        features=features,
+        remembers=small
+        and not (paper or features or registered)
+        and 0 < facts.images * len(facts.label_counts) <= 2**21,
+        mix=0.5 if features or not (paper or registered or traits.is_drawing(x) or (colour and not small)) else 0.0,
+        vae_kind=vae_kind,
     )
     if paper:
         recipe = replace(
             recipe, batch_size=100, latent_dim=32 if colour else 2, likelihood="gaussian", sigma=_TABLE1_SIGMA,
             kernel="paper", update="alternating", consistency=False, epsilon=1.0,
         )  # fmt: skip
-    return replace(recipe, **{name: value for name in _OPEN_OPTIONS if (value := getattr(config, name)) is not None})
+    recipe = replace(recipe, **{name: value for name in _OPEN_OPTIONS if (value := getattr(config, name)) is not None})
+    return replace(recipe, consistency=True) if config.method == "consistency" else recipe
+
+
+def _vae_kind(config: Config, shape: tuple[int, ...], facts: Facts) -> str:
+    fits = len(shape) == 3 and min(shape[1:]) >= 8 and config.preset != "paper"
+    if config.residual and not fits:
+        raise EvaeError("Residual VAEs need flat images of at least 8 pixels a side, and the default preset.")
+    pays = not (facts.label_counts or facts.registered) and facts.images >= 5000 and max(shape[1:]) >= 16
+    if fits and (pays if config.residual is None else config.residual):
+        return "residual"
+    # Up to about 32×32 grey pixels, dense layers learn more per second than plain convolutions.
+    return "dense" if facts.registered or math.prod(shape) <= 1024 else "conv"
 
 
 def default_budget(recipe: Recipe, device: torch.device) -> tuple[int | None, float | None]:

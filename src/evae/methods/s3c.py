@@ -25,6 +25,7 @@ GRID = 3
 class S3C(Method):
     patch_mean: Tensor
     whitening: Tensor
+    takes_features = False
 
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks)
@@ -89,7 +90,7 @@ class S3C(Method):
     def embed(self, x: Tensor) -> Tensor:
         h = self.infer(self.visible(x))[0].movedim(-1, 1)
         pool = functional.adaptive_avg_pool2d if h.ndim == 4 else functional.adaptive_avg_pool3d
-        return pool(h, GRID).flatten(1).sqrt()
+        return pool(h.cpu() if h.is_mps else h, GRID).flatten(1).sqrt().to(x.device)  # MPS has no such pooling.
 
     def hinge(self, batch: Batch, progress: float) -> Losses:
         """The one-against-all SVM with a squared hinge, in its primal form."""

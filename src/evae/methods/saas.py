@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy
 
 from evae.methods.method import Classifying, entropy
 from evae.methods.networks import Networks
-from evae.training.stages import Batch, Losses, Objective, Stage, Update
+from evae.training.stages import Batch, HeldOut, Losses, Objective, Stage, Update
 
 ROUNDS = 4
 POOL = 4096  # Unlabelled images that get a row of P. Each must be seen several times in a round.
@@ -18,6 +18,7 @@ class SaaS(Classifying):
     p: Tensor  # (pool, classes)
     gradient: Tensor
     visits: Tensor
+    pooled = ("gradient", "visits")  # Only their ratio counts, so averages serve as well as sums.
 
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks)
@@ -46,9 +47,9 @@ class SaaS(Classifying):
             "guesses": (cross_entropy(others, guesses, reduction="none") * seen).mean(),
         }
 
-    def next_round(self) -> None:
+    def next_round(self, held_out: HeldOut) -> None:
         """One descent step on P, and a fresh network."""
-        self.p.copy_(onto_simplex(self.p - STEP * self.gradient / self.visits.clamp(min=1)[:, None], self.floor))
+        self.p.copy_(onto_simplex(self.p - STEP * self.gradient / self.visits.clamp(min=1e-6)[:, None], self.floor))
         self.gradient.zero_()
         self.visits.zero_()
         for mine, fresh in zip(self.classifier.parameters(), self.networks.classifier().parameters(), strict=True):

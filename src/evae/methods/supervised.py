@@ -19,15 +19,19 @@ class Supervised(Averaging):
         self.smoothing, self.sharpening = (0.0, 1.0) if self.recipe.paper else (_SMOOTHING, _SHARPENING)
 
     def forward(self, batch: Batch, progress: float) -> Losses:
+        return self.taught(batch, progress, None)
+
+    def taught(self, batch: Batch, progress: float, guesses: Tensor | None) -> Losses:
+        """The losses, for a caller that has the averaged network's `guesses` at `batch.images`, if any are wanted."""
         logits = self.classifier(self.augment(batch.labelled))
         return {"labels": cross_entropy(logits, batch.labels, label_smoothing=self.smoothing)}
 
-    def taught(self, batch: Batch, progress: float, guesses: Tensor) -> Losses:
-        """The losses, for a caller that already has the averaged network's `guesses` at `batch.images`."""
-        return self(batch, progress)
-
     def batch_sizes(self) -> tuple[int, int]:
         return 0, self.recipe.batch_size
+
+    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.embed(x)
+        return (self.predictor().head(features) * self.sharpening).softmax(1), features
 
     def logits(self, x: Tensor) -> Tensor:
         return super().logits(x) * self.sharpening

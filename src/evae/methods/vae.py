@@ -12,7 +12,8 @@ class SingleVAE(Generative):
         super().__init__(networks, ["base"])
 
     def forward(self, batch: Batch, progress: float) -> Losses:
-        base = self.vaes["base"](batch.images, None, self.recipe.samples)
+        vae = self.vaes["base"]
+        base = vae(batch.pixels, None, self.recipe.samples, vae.encoder(batch.images))
         self.moments["base"].observe(base.z[0], None)
         return {"base_reconstruction": -base.log_likelihood.mean(), "base_kl": self.recipe.beta * base.kl.mean()}
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from evae.nets.layers import CONV, GLOBAL_POOL, NORM, POOL, ChannelsLast, Shape, output_shape
+from evae.nets.layers import CONV, NORM, POOL, ChannelsLast, GlobalMax, Shape, output_shape
 from evae.nets.whitening import PatchWhitening
 
 
@@ -34,7 +34,7 @@ class ConvTrunk(nn.Sequential):
         layers = [ChannelsLast(), stem, nn.ReLU(inplace=True), *_unit(dims, stem.conv.out_channels, widths[0])]
         for inputs, outputs in itertools.pairwise(widths):
             layers += [*_unit(dims, inputs, outputs, pool=True), *_unit(dims, outputs, outputs)]
-        super().__init__(*layers, GLOBAL_POOL[dims](1), nn.Flatten())
+        super().__init__(*layers, GlobalMax(), nn.Flatten())
 
     def filters(self) -> list[Tensor]:
         """The weights whose scale a normalisation cancels, which Muon can therefore keep at a fixed length."""

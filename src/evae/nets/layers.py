@@ -23,7 +23,6 @@ CONV = {2: nn.Conv2d, 3: Conv3d}
 CONV_TRANSPOSE = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 POOL = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
-GLOBAL_POOL = {2: nn.AdaptiveMaxPool2d, 3: nn.AdaptiveMaxPool3d}
 
 
 def scaled(widths: Sequence[int], factor: float) -> list[int]:
@@ -49,6 +48,13 @@ class ChannelsLast(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.to(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
+
+
+class GlobalMax(nn.Module):
+    """Adaptive pooling would do, but MPS lacks it for volumes, and on CUDA its gradient is not repeatable."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (nn.functional.max_pool2d if x.ndim == 4 else nn.functional.max_pool3d)(x, list(x.shape[2:]))
 
 
 class Standardise(nn.Module):

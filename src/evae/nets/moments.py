@@ -14,6 +14,7 @@ class ClassMoments(nn.Module):
     """
 
     products: Tensor  # Moving sums of [1, z][1, z]ᵀ.
+    pooled = ("products",)
 
     def __init__(self, classes: int, latent_dim: int) -> None:
         super().__init__()

@@ -52,7 +52,7 @@ class VAE(nn.Module):
         return self.likelihood.mean(self.output(z))
 
     def forward(self, x: Tensor, y: Tensor | None = None, samples: int = 1, features: Tensor | None = None) -> Pass:
-        """`y` holds class numbers. `features` are the encoder's, where the caller has them already."""
+        """`y` holds class numbers. `features` are the encoder's, where it sees other than the pixels `x`."""
         q = self.encode(x) if features is None else self.posterior(features)
         z = q.transform(q.noise(samples))
         if y is not None and (means := self.class_means) is not None:

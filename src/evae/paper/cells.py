@@ -13,7 +13,7 @@ from evae.analysis import alpha
 from evae.config import Config
 from evae.data import splits
 from evae.data.dataset import Dataset
-from evae.estimator import Estimator, load
+from evae.estimator.classes import Estimator, load
 from evae.progress import log
 from evae.report import files
 from evae.run import MANIFEST
@@ -24,6 +24,7 @@ _RESULT = "result.json"
 _LIKELIHOOD_IMAGES = 500
 _PAIRS = 100
 _STEPS = 9
+_UNRECORDED = ("per_class", "images", "labelled", "skipped", "accuracy", "accuracy_interval", "labelled_in_training")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def complete(cell: Cell, folder: Path) -> None:
         train = splits.keep_labels(train, config.keep_labels, config.seed)
     labelled = train.take(train.labels >= 0) if cell.labelled_only or cell.probe else train
     model = Estimator.from_config(config)
-    model.fit(labelled if cell.labelled_only else train, out=folder, resume=(folder / MANIFEST).exists())
+    model.fit(labelled if cell.labelled_only else train, out=folder, resume=(folder / MANIFEST).exists(), report=False)
     row = {"data": cell.subject.name, "method": config.method, "preset": config.preset, "seed": config.seed}
     row |= {name: model.summary_[name] for name in ("labelled", "images", "steps", "seconds")}
     row |= {"width": config.width, "parameters": sum(each.numel() for each in model.module_.parameters())}
@@ -94,9 +95,9 @@ def _measures(model: Estimator, test: Dataset, judge: Estimator | None) -> Row:
         found["interpolation_distance"] = float(np.mean(distances))
     row: Row = {}
     for name, value in found.items():
-        if isinstance(value, dict) and name != "per_class":
+        if isinstance(value, dict) and name not in _UNRECORDED:
             row |= {f"{name}_{role}": each for role, each in value.items()}
-        elif name not in ("per_class", "images", "labelled", "skipped", "accuracy", "labelled_in_training"):
+        elif name not in _UNRECORDED:
             row[name] = value
     return row
 

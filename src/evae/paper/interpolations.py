@@ -7,7 +7,7 @@ import numpy as np
 
 from evae.data.dataset import Dataset
 from evae.errors import EvaeError
-from evae.estimator import Estimator
+from evae.estimator.classes import Estimator
 from evae.report import files, pictures
 
 FILE = "interpolations.npz"

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ import joblib
 from evae.config import Config
 from evae.data.reading import read
 from evae.errors import EvaeError, check_range
-from evae.estimator import Estimator, load
+from evae.estimator.classes import Estimator, load
 from evae.paper import cells
 from evae.paper.cells import Cell, Row, Subject
 from evae.progress import log
 from evae.report import files
+from evae.training.device import every_device
 
 _LANDMARKS = {"mnist": "train-images?idx3*", "cifar10": "data_batch_1.bin"}
 _QUICK_STEPS = 6
@@ -33,6 +34,7 @@ class Lab:
     scale: float = 1.0
     jobs: int = 1
     device: str = Config.device
+    devices: int | None = None  # By default, every GPU.
     _subjects: dict[str, Subject] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -56,7 +58,8 @@ class Lab:
                 options["keep_labels"] = min(options["keep_labels"], _QUICK_LABELS)
         else:
             steps, minutes = steps and max(1, round(steps * self.scale)), minutes and minutes * self.scale
-        return Config(steps=steps, minutes=minutes, device=self.device, **options)
+        # The experiments compare many short runs, for which the plain VAEs are several times quicker.
+        return Config(steps=steps, minutes=minutes, device=self.device, residual=False, **options)
 
     def judge(self, subject: Subject) -> Path:
         """A classifier trained on all labels, apart from any generator."""
@@ -69,9 +72,13 @@ class Lab:
         folders = [cell.folder(self.out) for cell in wanted]
         missing = {folder: cell for folder, cell in zip(folders, wanted, strict=True) if not cells.saved_result(folder)}
         log.info(f"{len(set(folders)) - len(missing)} of {len(set(folders))} runs are already finished.")
-        joblib.Parallel(min(self.jobs, len(missing)) or 1, batch_size=1)(
-            joblib.delayed(cells.complete)(cell, folder) for folder, cell in missing.items()
-        )
+        work, devices = list(missing.items()), every_device(self.device, self.devices)
+        if len(devices) == 1:
+            jobs, shares = self.jobs, [([each], devices[0]) for each in work]
+        else:  # Each worker keeps to one device.
+            jobs = max(self.jobs, len(devices))
+            shares = [(work[number::jobs], devices[number % len(devices)]) for number in range(min(jobs, len(work)))]
+        joblib.Parallel(min(jobs, len(shares)) or 1, batch_size=1)(joblib.delayed(_complete)(*each) for each in shares)
         return [cells.saved_result(folder) or {} for folder in folders]
 
     def model(self, cell: Cell) -> Estimator:
@@ -86,6 +93,11 @@ class Lab:
         text = "\n\n".join(filter(None, ["\n".join(f"| {' | '.join(line)} |" for line in lines), remark, quick]))
         files.write(self.out / f"{name}.md", (text + "\n").encode())
         return text
+
+
+def _complete(work: list[tuple[Path, Cell]], device: str) -> None:
+    for folder, cell in work:
+        cells.complete(replace(cell, config=replace(cell.config, device=device)), folder)
 
 
 def shown(value: Any) -> str:

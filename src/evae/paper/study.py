@@ -15,7 +15,7 @@ from evae.data.names import folded
 from evae.data.tables import read_tables
 from evae.errors import EvaeError, check_range
 from evae.paper import interpolations
-from evae.report import files, pages
+from evae.report import files, templating
 
 SCALE = ("The same", "Slightly different", "Somewhat different", "Very different", "Entirely different")
 _COLUMNS = ("rater", "item", "rating")
@@ -32,8 +32,8 @@ def build(source: Path, page: Path, pairs: int) -> Path:
         for pair in tiles[:pairs]:
             code = "item-" + secrets.token_hex(6)
             key[code] = alpha
-            items.append({"code": code, "picture": pages.inline(pair[random.sample(range(2), 2)])})
-    pages.write_page(page, "study.html", items=sorted(items, key=lambda item: item["code"]), scale=SCALE)
+            items.append({"code": code, "picture": templating.inline(pair[random.sample(range(2), 2)])})
+    templating.write_page(page, "study.html", items=sorted(items, key=lambda item: item["code"]), scale=SCALE)
     files.write(key_path, json.dumps(key, indent=1).encode())
     return key_path
 

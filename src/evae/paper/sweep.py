@@ -8,7 +8,7 @@ from evae.errors import EvaeError
 from evae.paper import interpolations
 from evae.paper.cells import Cell, Subject
 from evae.paper.lab import Lab, shown
-from evae.report import pages
+from evae.report import templating
 
 
 def sweep(lab: Lab, subject: Subject, config: Config, alphas: Sequence[str]) -> str:
@@ -36,9 +36,9 @@ def sweep(lab: Lab, subject: Subject, config: Config, alphas: Sequence[str]) -> 
         model, name = lab.model(cell), row["alpha_given"]
         tiles[name] = interpolations.interpolated(model, subject.test)
         title = f"α = {name}, in {cell.folder(lab.out).relative_to(lab.out).as_posix()}"
-        panels.append((title, pages.inline(tiles[name][0]), pages.inline(interpolations.sampled(model))))
+        panels.append((title, templating.inline(tiles[name][0]), templating.inline(interpolations.sampled(model))))
     interpolations.save(lab.out, tiles)
-    pages.write_page(
+    templating.write_page(
         lab.out / "index.html",
         "sweep.html",
         name=subject.name,

@@ -17,12 +17,12 @@ def write(path: Path, content: bytes) -> None:
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, header))
-    writer.writerows(map(_cell, row) for row in rows)
+    writer.writerow(map(cell, header))
+    writer.writerows(map(cell, row) for row in rows)
     write(path, text.getvalue().encode(errors="surrogateescape"))
 
 
-def _cell(value: object) -> object:
+def cell(value: object) -> object:
     """An apostrophe stops a spreadsheet from running a name as a formula. The sheet reader takes it off again."""
     if isinstance(value, float):
         return f"{value:.7g}"

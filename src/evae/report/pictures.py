@@ -5,31 +5,19 @@ import math
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw
 
-from evae.data import axes
 from evae.data.dataset import Dataset
+from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
+from evae.data.thumbnails import tiles
 from evae.errors import EvaeError
 from evae.report import files
 
 _TILE = 56  # Small images are enlarged to at least this many pixels.
 _GAP = 2
 NIFTI = (".nii", ".nii.gz")
-
-
-def tiles(images: np.ndarray, low: float, high: float) -> np.ndarray:
-    """8-bit pictures, (N, height, width, 1 or 3). A volume shows its three middle planes side by side."""
-    images = axes.channels_last(images)
-    if images.ndim == 5:
-        planes = [images.take(images.shape[axis] // 2, axis) for axis in (1, 2, 3)]
-        planes = [planes[0], planes[1][:, ::-1], planes[2][:, ::-1]]  # The head up.
-        height = max(plane.shape[1] for plane in planes)
-        images = np.concatenate(
-            [np.pad(p, ((0, 0), (0, height - p.shape[1]), (0, 0), (0, 0)), constant_values=low) for p in planes], 2
-        )
-    images = images[..., :3] if images.shape[-1] >= 3 else images[..., :1]
-    return ((images.astype(np.float32) - low) * (255 / ((high - low) or 1))).clip(0, 255).round().astype(np.uint8)
 
 
 def grid(pictures: np.ndarray, columns: int | None = None) -> Image.Image:
@@ -39,7 +27,7 @@ def grid(pictures: np.ndarray, columns: int | None = None) -> Image.Image:
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(pictures) / columns) * height + _GAP), "white")
     for number, pixels in enumerate(pictures):
         row, column = divmod(number, columns)
-        sheet.paste(_image(pixels.repeat(zoom, 0).repeat(zoom, 1)), (column * width + _GAP, row * height + _GAP))
+        sheet.paste(image_of(pixels.repeat(zoom, 0).repeat(zoom, 1)), (column * width + _GAP, row * height + _GAP))
     return sheet
 
 
@@ -64,7 +52,7 @@ def write_samples(path: Path, images: np.ndarray, prep: Preprocessing) -> None:
         if volumes:
             _write_nifti(target, image[None], prep)
         elif eight_bit:
-            files.write(target, png(_image(tiles(image[None], 0, prep.white or 1)[0])))
+            files.write(target, png(image_of(tiles(image[None], 0, prep.white or 1)[0])))
         else:
             import tifffile
 
@@ -85,14 +73,12 @@ def write_interpolation(path: Path, rows: np.ndarray, prep: Preprocessing) -> No
 
 def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_rows: int = 24) -> Image.Image:
     """A row for each class and one for the unlabelled images, as the networks get them."""
-    import torch
-
     strips, random = [], np.random.default_rng(0)
     names = dict(enumerate(data.classes[:most_rows])) | {-1: "unlabelled"}
     for label, name in names.items():
         rows = np.sort(random.permutation(np.flatnonzero(data.labels == label))[:columns])
         if len(rows):
-            seen = prep.prepare(data.images[rows], torch.device("cpu"))[np.arange(len(rows))]
+            seen = Images(data.images[rows], prep, torch.device("cpu"))[np.arange(len(rows))]
             caption = f"{name} ({(data.labels == label).sum():,})"
             strips.append((caption, grid(tiles(seen.movedim(1, -1).numpy(), 0, 1), columns)))
     line = 20
@@ -128,5 +114,5 @@ def _write_nifti(path: Path, images: np.ndarray, prep: Preprocessing) -> None:
     nifti.write(path, images.reshape(len(images), *(1, *prep.input_shape[:-1])[-3:]), prep.spacing)
 
 
-def _image(pixels: np.ndarray) -> Image.Image:
+def image_of(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

@@ -1,32 +1,66 @@
-"""Predictions and embeddings as files, and results as text."""
+"""Results as tables, in files and in data frames, and as text."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evae.data.dataset import Dataset
 from evae.report import files
 
-UNSURE_BELOW = 0.8
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-def write_predictions(path: Path, data: Dataset, probabilities: np.ndarray, classes: Sequence[Any]) -> None:
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, Any]  # Lists or arrays of one length. None is an empty cell.
+
+    def frame(self) -> "DataFrame":
+        from pandas import DataFrame
+
+        return DataFrame(self.columns)
+
+    def write(self, path: Path) -> None:
+        columns = [each.tolist() if hasattr(each, "tolist") else each for each in self.columns.values()]
+        files.write_csv(path, list(self.columns), zip(*columns, strict=True))
+
+
+def predictions(data: Dataset, probabilities: np.ndarray, unsure: np.ndarray, classes: Sequence[Any]) -> Table:
     """An unreadable image keeps its row, with the reason in place of a label."""
+    columns: dict[str, Any] = {
+        "id": data.ids,
+        "label": [classes[position] for position in probabilities.argmax(1)],
+        "confidence": probabilities.max(1),
+        "unsure": unsure,
+        **{f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)},
+    }
+    if data.listed:
+        readable = zip(*(each.tolist() if hasattr(each, "tolist") else each for each in columns.values()), strict=True)
+        rows = [
+            (id, f"unreadable: {data.skipped[id]}", None, True, *[None] * len(classes))
+            if id in data.skipped
+            else next(readable)
+            for id in data.listed
+        ]
+        columns = {name: list(column) for name, column in zip(columns, zip(*rows, strict=True), strict=True)}
+    return Table(columns)
 
-    def rows() -> Iterator[list[object]]:
-        readable = iter(probabilities)
-        for id in data.listed or data.ids:
-            if id in data.skipped:
-                yield [id, f"unreadable: {data.skipped[id]}", "", True, *[""] * len(classes)]
-            else:
-                row = next(readable).tolist()
-                confidence = max(row)
-                yield [id, classes[row.index(confidence)], confidence, confidence < UNSURE_BELOW, *row]
 
-    files.write_csv(path, ["id", "label", "confidence", "unsure", *(f"p_{name}" for name in classes)], rows())
+def per_class(results: dict[str, Any]) -> Table:
+    classes = results["per_class"]
+    low, high = zip(*(each["recall_interval"] or (None, None) for each in classes.values()), strict=True)
+    columns = {name: [each[name] for each in classes.values()] for name in ("images", "recall", "precision", "auc")}
+    return Table({"class": list(classes), **columns, "recall_low": low, "recall_high": high})
+
+
+def is_blank_sheet(path: Path) -> bool:
+    """Whether a file is a sheet of suggestions in which nothing has been filled in."""
+    lines = path.read_bytes().splitlines()
+    return lines[:1] in ([], [b"id,label"]) and all(line.endswith(b",") for line in lines[1:])
 
 
 def write_embeddings(path: Path, ids: Sequence[str], embeddings: np.ndarray) -> None:
@@ -54,6 +88,8 @@ def as_text(results: dict[str, Any], indent: str = "") -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_shown(inner)}" for name, inner in value.items())
+    if isinstance(value, list) and all(isinstance(each, float) for each in value) and len(value) == 2:
+        return " to ".join(map(_shown, value))
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.1f}"
     return "unknown" if value is None else str(value)

@@ -1,11 +1,17 @@
 """Batches as a function of the seed and the step alone, so that a resumed run draws the same ones."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from evae.data.preprocessing import Images
-from evae.training.stages import Batch, Stage
+from evae.data.holdout import Holdout
+from evae.data.images import Images
+from evae.training.stages import Batch, HeldOut, Stage
+
+_SAMPLED_VALUES = 2**24
 
 
 class _Epochs:
@@ -26,19 +32,46 @@ class _Epochs:
         return np.concatenate(parts)
 
 
+@dataclass(frozen=True)
+class Material:
+    """All that a method is trained on."""
+
+    images: Images
+    labels: np.ndarray
+    holdout: Holdout
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.images.device, non_blocking=True)
+
+    def held_out(self, step: int) -> HeldOut:
+        def batches() -> Iterator[Tensor]:
+            return (inputs for inputs, _ in self.images.batches(self.holdout.rows))
+
+        def every_label() -> tuple[Tensor, Tensor]:
+            rows = np.random.default_rng(0).permutation(np.flatnonzero(self.labels >= 0))
+            rows = rows[: max(20, _SAMPLED_VALUES // self.images.array[0].size)]
+            return self.images.seen(rows)[0], self.tensor(self.labels[rows])
+
+        labels = self.tensor(self.labels[self.holdout.rows])
+        return HeldOut(step, batches, labels, self.tensor(self.holdout.groups), every_label)
+
+
 class Batches:
-    def __init__(self, images: Images, labels: np.ndarray, seed: int, stage: Stage) -> None:
-        self.images, self.labels, self.stage = images, labels, stage
-        self.pool = np.random.default_rng((seed, 0)).permutation(len(images))[: stage.pool]
-        self.labelled = np.flatnonzero(labels >= 0)
+    """Each of `ranks` processes takes its own part of the same batch."""
+
+    def __init__(self, material: Material, seed: int, stage: Stage, rank: int = 0, ranks: int = 1) -> None:
+        self.material, self.stage, self.part = material, stage, slice(rank, None, ranks)
+        usable = np.ones(len(material.labels), bool)
+        usable[material.holdout.kept_away] = not stage.holds_out
+        self.pool = np.random.default_rng((seed, 0)).permutation(np.flatnonzero(usable))[: stage.pool]
+        self.labelled = np.flatnonzero(usable & (material.labels >= 0))
         self.pool_epochs = _Epochs(len(self.pool), (seed, 1))
         self.labelled_epochs = _Epochs(len(self.labelled), (seed, 2))
 
     def draw(self, step: int) -> Batch:
-        slots = self.pool_epochs.draw(step, self.stage.images)
-        rows = np.concatenate([self.pool[slots], self.labelled[self.labelled_epochs.draw(step, self.stage.labelled)]])
-        x, y, split = self.images[rows], self._tensor(self.labels[rows]), len(slots)
-        return Batch(x[:split], y[:split], self._tensor(slots), x[split:], y[split:])
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.images.device, non_blocking=True)
+        material, slots = self.material, self.pool_epochs.draw(step, self.stage.images)[self.part]
+        labelled = self.labelled[self.labelled_epochs.draw(step, self.stage.labelled)[self.part]]
+        rows, split = np.concatenate([self.pool[slots], labelled]), len(slots)
+        (x, pixels), y = material.images.seen(rows), material.tensor(material.labels[rows])
+        places = material.tensor(rows[:split]), material.tensor(slots)
+        return Batch(x[:split], pixels[:split], y[:split], *places, x[split:], y[split:])

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 _CLOSING_SECONDS = 2.0  # Kept for the last save, the summary and the interpreter's exit.
+_REVIEW_SHARE = 0.02  # Kept for looking through the images afterwards.
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Budget:
     steps: int | None
     minutes: float | None
     started: float
+    reserve: float = 0.0  # Seconds that the caller needs afterwards.
 
 
 class Clock:
@@ -21,7 +23,8 @@ class Clock:
         self.steps, self.first, self.began = budget.steps, progress, time.monotonic()
         allowed = 60 * (budget.minutes or 0) * (1 - progress)
         # Where start-up has eaten the budget, some training is still worth more than none.
-        self.seconds = max(allowed - (self.began - budget.started) - _CLOSING_SECONDS, allowed / 5, 1e-3)
+        spent = self.began - budget.started + _CLOSING_SECONDS + budget.reserve + _REVIEW_SHARE * allowed
+        self.seconds = max(allowed - spent, allowed / 5, 1e-3)
 
     def progress(self, step: int) -> float:
         if self.steps is not None:

@@ -1,23 +1,37 @@
 """Where to compute, and with which random numbers."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
 
 from evae.data.storage import IN_MEMORY_BYTES
-from evae.errors import EvaeError
+from evae.errors import EvaeError, check_range
 
 
 def choose_device(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     usable = [kind for kind, present in available.items() if present]
     kind, _, number = (usable[0] if name == "auto" else name).partition(":")
+    if kind == "cuda" and not number:
+        number = os.environ.get("LOCAL_RANK", "")  # Under torchrun, each process of a machine has a GPU of its own.
+        if number and kind in usable and int(number) >= torch.cuda.device_count():
+            raise EvaeError(f"There are more processes than the {torch.cuda.device_count()} GPUs here. Start fewer.")
     known = {"", *map(str, range(torch.cuda.device_count() if kind == "cuda" else 0))}
     if kind not in usable or number not in known:
         raise EvaeError(f"There is no device {name!r} here. Use auto or one of: {', '.join(usable)}.")
     return torch.device(kind, int(number or 0)) if kind == "cuda" else torch.device(kind)
+
+
+def every_device(name: str, count: int | None) -> list[str]:
+    """Where `count` workers compute. Without a count, there is one for each GPU."""
+    device = choose_device(name)
+    if count is not None:
+        check_range("devices", count, 1, torch.cuda.device_count() if device.type == "cuda" else 64)
+    if device.type != "cuda" or ":" in name:
+        return [name] * (count or 1)
+    return [f"cuda:{number}" for number in range(count or torch.cuda.device_count())]
 
 
 def room_for_data(device: torch.device) -> int:
@@ -27,27 +41,31 @@ def room_for_data(device: torch.device) -> int:
     return torch.mps.recommended_max_memory() // 4 if device.type == "mps" else IN_MEMORY_BYTES
 
 
-def random_state(device: torch.device) -> dict[str, Tensor]:
-    state = {"cpu": torch.get_rng_state()}
-    if device.type != "cpu":
-        state[device.type] = torch.get_device_module(device).get_rng_state(device)
-    return state
-
-
-def set_random_state(device: torch.device, state: dict[str, Tensor]) -> None:
-    torch.set_rng_state(state["cpu"])
-    if device.type != "cpu" and device.type in state:
-        torch.get_device_module(device).set_rng_state(state[device.type], device)
+def seed(number: int, device: torch.device) -> None:
+    """Of this device and the CPU, and of no other."""
+    torch.default_generator.manual_seed(number)
+    if device.type == "cuda":
+        torch.cuda.init()
+        torch.cuda.default_generators[device.index].manual_seed(number)
+    elif device.type == "mps":
+        torch.mps.manual_seed(number)
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Repeatable inside, and the caller's own random numbers are left as they were."""
-    before, cudnn = random_state(device), torch.backends.cudnn
+def computing(number: int, device: torch.device) -> Iterator[None]:
+    """Repeatable from the seed `number`, and the caller's own random numbers are left as they were."""
+    cudnn, module = torch.backends.cudnn, None if device.type == "cpu" else torch.get_device_module(device)
+    before, on_device = torch.get_rng_state(), module and module.get_rng_state(device)
     try:
-        generators = {kind: torch.Generator("cpu" if kind == "cpu" else device) for kind in before}
-        set_random_state(device, {kind: each.manual_seed(seed).get_state() for kind, each in generators.items()})
-        with cudnn.flags(enabled=cudnn.enabled, deterministic=True):
+        seed(number, device)
+        # TensorFloat-32 would make a prediction depend on the batch that its image is in.
+        with cudnn.flags(enabled=cudnn.enabled, deterministic=True, allow_tf32=False):
             yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
+            raise
+        raise EvaeError(f"Out of memory on {device}. Lower --batch-size, --size or --width.") from error
     finally:
-        set_random_state(device, before)
+        torch.set_rng_state(before)
+        if module:
+            module.set_rng_state(on_device, device)

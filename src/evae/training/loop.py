@@ -2,27 +2,24 @@
 
 import itertools
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from evae.data.preprocessing import Images
 from evae.errors import EvaeError, some
 from evae.progress import bar, log
 from evae.run import Run
 from evae.training import device as devices
-from evae.training.batches import Batches
+from evae.training.batches import Batches, Material
 from evae.training.budget import Budget, Clock
-from evae.training.optimisers import optimiser_for, schedule
+from evae.training.interrupts import stop_requests
+from evae.training.optimisers import Optimiser, optimiser_for, schedule
 from evae.training.precision import Backward
-from evae.training.stages import Batch, Trainable, Update
+from evae.training.processes import Team
+from evae.training.stages import Batch, Group, Trainable, Update
 
 _RECORDS = 100  # Rows of history in a run. Only then does the host wait for the device.
 _SAVES = 10
@@ -43,30 +40,36 @@ class Position:
 class Trainer:
     """Trains `method` in place."""
 
-    def __init__(self, method: Trainable, images: Images, labels: np.ndarray, seed: int) -> None:
-        self.method, self.images, self.labels, self.seed = method, images, labels, seed
+    def __init__(self, method: Trainable, material: Material, seed: int, team: Team) -> None:
+        self.method, self.material, self.seed, self.team = method, material, seed, team
         self.stages = method.stages()
+        smallest = min(size for stage in self.stages for size in (stage.images, stage.labelled) if size)
+        if team.size > 1 and smallest < 2 * team.size:
+            raise EvaeError(f"A batch of {smallest} cannot be shared by {team.size} processes. Raise --batch-size.")
         self.edges = [0.0, *itertools.accumulate(stage.share for stage in self.stages[:-1]), 1.0]
         self.position = Position()
         self.history: list[dict[str, float]] = []
         self.totals: dict[tuple[str, ...], tuple[Tensor, int]] = {}  # Names → summed losses, and their number.
         self._prepare_stage()
-        images.keep_on_device(devices.room_for_data(images.device))
+        material.images.keep_on_device(devices.room_for_data(team.device))
 
     def train(self, budget: Budget, save: Callable[[Run], None]) -> None:
         """`save` gets a sound snapshot at the start, at every tenth of the budget, on Ctrl-C and at the end."""
         self.method.train()
+        self.running = self.method.running()
+        self.team.start()
         self.sound, self.save = self._snapshot(), save
         clock, last = Clock(budget, self.position.progress), time.monotonic()
-        with bar("Training") as show, _stop_requests() as stops:
+        with bar("Training") as show, stop_requests() as requests:
             save(self.sound)
             while not self.position.finished:
                 before = self.position.progress
                 self._step()
                 now = time.monotonic()
                 self.position.seconds, last = self.position.seconds + now - last, now
-                self._advance(after := clock.progress(self.position.step))
-                saves = bool(stops) or self.position.finished or int(after * _SAVES) > int(before * _SAVES)
+                after, stops = self.team.agree(clock.progress(self.position.step), bool(requests))
+                self._advance(after)
+                saves = stops or self.position.finished or int(after * _SAVES) > int(before * _SAVES)
                 if saves or int(after * _RECORDS) > int(before * _RECORDS):
                     self._record(saves)
                 if saves and not stops and after < 1:
@@ -78,15 +81,23 @@ class Trainer:
 
     def _step(self) -> None:
         position = self.position
-        start, end = self.edges[position.stage : position.stage + 2]
+        start, end = self.span
         progress = min(1.0, max(0.0, (position.progress - start) / (end - start)))
+        self._seed(self.team.rank + 1)
         batch = self.batches.draw(position.step)
         for update in self.stages[position.stage].updates:
             self.apply(update, batch, progress)
         with torch.no_grad():
+            if self.team.size > 1:
+                self.team.average(self.running)
+                self._seed(0)
             self.method.after_step(position.stage_step)
         position.step += 1
         position.stage_step += 1
+
+    def _seed(self, stream: int) -> None:
+        """Random numbers follow from the step, so a run resumes exactly, and with any number of processes."""
+        devices.seed(hash((self.seed, self.position.step, stream)) % 2**32, self.team.device)
 
     def apply(self, update: Update, batch: Batch, progress: float) -> None:
         names, values = self.backwards[update](lambda: update.objective(batch, progress))
@@ -98,26 +109,40 @@ class Trainer:
         self.totals[names] = values + total, count + 1
 
     def _advance(self, progress: float) -> None:
-        """Moves on by one stage at most, so that even the smallest budget runs them all."""
+        """A stage that starts afresh gets at least one step, so that even the smallest budget runs them all."""
         position = self.position
         position.progress = progress
-        if progress >= self.edges[position.stage + 1]:
+        while not position.finished and progress >= self.edges[position.stage + 1]:
+            wanting = position.stage_step < self.stages[position.stage].least_steps
+            if wanting and progress < self.edges[position.stage + 2]:
+                return
             position.finished = position.stage + 1 == len(self.stages)
             if not position.finished:
-                position.stage, position.stage_step = position.stage + 1, 0
-                if start := self.stages[position.stage].start:
+                position.stage += 1
+                stage = self.stages[position.stage]
+                if stage.start:
                     with torch.no_grad():
-                        start()
-                self._prepare_stage()
+                        stage.start(self.material.held_out(position.step))
+                        self.team.copy_leader(self.method)
+                self._prepare_stage(keep_optimisers=stage.continues)
+                if not stage.continues:
+                    position.stage_step = 0
+                    return
 
-    def _prepare_stage(self) -> None:
-        stage = self.stages[self.position.stage]
-        self.batches = Batches(self.images, self.labels, self.seed, stage)
-        self.optimisers = {group: optimiser_for(group) for update in stage.updates for group in update.groups}
-        self.backwards = {update: Backward(update, self.images.device) for update in stage.updates}
+    def _prepare_stage(self, *, keep_optimisers: bool = False) -> None:
+        self.stages, number = self.method.stages(), self.position.stage
+        stage, breaks = self.stages[number], [n for n, each in enumerate(self.stages) if not each.continues]
+        first, end = max(n for n in breaks if n <= number), min((n for n in breaks if n > number), default=-1)
+        self.span = self.edges[first], self.edges[end]
+        self.batches = Batches(self.material, self.seed, stage, self.team.rank, self.team.size)
+        groups = [group for update in stage.updates for group in update.groups]
+        optimisers = self.optimisers.values() if keep_optimisers else map(optimiser_for, groups)
+        self.optimisers: dict[Group, Optimiser] = dict(zip(groups, optimisers, strict=True))
+        self.backwards = {update: Backward(update, self.team) for update in stage.updates}
 
     def _record(self, saves: bool) -> None:
         means: dict[str, float] = {}
+        self.team.average([total for total, _ in self.totals.values()])
         for names, (total, count) in self.totals.items():
             means |= zip(names, (total / count).tolist(), strict=True)
         self.totals = {}
@@ -149,8 +174,7 @@ class Trainer:
         return {f"optimiser.{number}": tensor for number, tensor in enumerate(state)}
 
     def _snapshot(self) -> Run:
-        random = {f"random.{kind}": state for kind, state in devices.random_state(self.images.device).items()}
-        training = {} if self.position.finished else _copied(self._optimiser_state() | random)
+        training = {} if self.position.finished else _copied(self._optimiser_state())
         return Run({"position": asdict(self.position)}, _copied(self.method.state_dict()), training, [*self.history])
 
     def restore(self, run: Run) -> None:
@@ -159,29 +183,7 @@ class Trainer:
         self._prepare_stage()
         for name, tensor in self._optimiser_state().items():
             tensor.copy_(run.training[name])
-        random = {name.removeprefix("random."): state for name, state in run.training.items()}
-        devices.set_random_state(self.images.device, random)
 
 
 def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
-
-
-@contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Holds back Ctrl-C and SIGTERM until the step is whole. A second one acts at once."""
-    received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-
-    def hold(number: int, frame: object) -> None:
-        received.append(number)
-        signal.signal(number, handlers[number])
-
-    handlers = {int(each): signal.signal(each, hold) or signal.SIG_DFL for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

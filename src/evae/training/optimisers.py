@@ -72,6 +72,9 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return x
 
 
-def optimiser_for(group: Group) -> Adam | Muon:
+Optimiser = Adam | Muon
+
+
+def optimiser_for(group: Group) -> Optimiser:
     kinds: dict[str, type[Adam] | type[Muon]] = {"adam": Adam, "rmsprop": RMSprop, "muon": Muon}
     return kinds[group.optimiser](group.parameters)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from evae.training.processes import Team
 from evae.training.stages import Losses, Update
 
 
@@ -21,13 +22,15 @@ class Backward:
     """Evaluates an update's losses, and leaves their gradients on its parameters.
 
     Autocast makes a new copy of each weight and gradient at every step. Dense layers do so little arithmetic per
-    weight that this shows, so for the length of a pass they hold bfloat16 copies that are kept and reused.
+    weight that this shows, so for the length of a pass they hold bfloat16 copies that are kept and reused. DDP fixes
+    each gradient's type in advance, so several processes go without.
     """
 
-    def __init__(self, update: Update, device: torch.device) -> None:
-        self.device, self.mixed = device, has_bfloat16(device)
+    def __init__(self, update: Update, team: Team) -> None:
+        self.team, self.mixed = team, has_bfloat16(team.device)
         self.parameters = [parameter for group in update.groups for parameter in group.parameters]
-        self.dense = [parameter for group in update.groups for parameter in group.dense if self.mixed]
+        copied = self.mixed and team.size == 1
+        self.dense = [parameter for group in update.groups for parameter in group.dense if copied]
         self.masters = [parameter.data for parameter in self.dense]
         self.copies = [master.bfloat16() for master in self.masters]
         self.gradients = [torch.empty_like(master) for master in self.masters]
@@ -39,8 +42,8 @@ class Backward:
         try:
             for parameter, master, copy in zip(self.dense, self.masters, self.copies, strict=True):
                 parameter.data = copy.copy_(master)
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
-                losses = objective()
+            with torch.autocast(self.team.device.type, torch.bfloat16, enabled=self.mixed):
+                losses = self.team.evaluate(self.parameters, objective)
             values = torch.stack(list(losses.values()))
             values.sum().backward()
         finally:

@@ -1,0 +1,77 @@
+"""The commands that say how far to trust a run, and what to do next."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evae.cli.opening import open_run, open_with_data
+from evae.cli.options import Data, Device, Run, Source, flags_of
+from evae.config import Config
+from evae.errors import EvaeError
+
+
+@flags_of(Source, "source")
+def suggest(
+    run: Run,
+    data: Data,
+    *,
+    out: Annotated[Path, Option(help="A new CSV file.")],
+    n: Annotated[int, Option("-n", help="How many.")] = 20,
+    device: Device = Config.device,
+    source: Source,
+) -> None:
+    """Which training images to label next, as a sheet to fill in; and which labels look wrong."""
+    from evae.report.tables import Table, is_blank_sheet
+
+    source.check_output(out, data, ".csv")
+    if out.exists() and not is_blank_sheet(out):
+        raise EvaeError(f"{out} exists, and may hold labels that you have filled in. Choose another name.")
+    model, dataset = open_with_data(run, data, source, device, "train")
+    sheet, doubts = model.suggest(dataset, n=n), model.doubtful_labels(dataset)
+    Table(dict(sheet.items())).write(out)
+    print(f"Wrote {len(sheet):,} images to label to {out}.")
+    if len(doubts):
+        print(f"\nThese {len(doubts):,} labels look wrong, the most doubtful first:")
+        print("\n".join(f"  {row.id}: labelled {row.given}, looks like {row.likelier}" for row in doubts.itertuples()))
+
+
+@flags_of(Source, "source")
+def outliers(
+    run: Run,
+    data: Data,
+    *,
+    out: Annotated[Path, Option(help="A CSV file.")],
+    device: Device = Config.device,
+    source: Source,
+) -> None:
+    """Score how unlike the training images each image is, with a reason, oddest first."""
+    from evae.analysis.outliers import ODD
+    from evae.report.tables import Table
+
+    source.check_output(out, data)
+    model, dataset = open_with_data(run, data, source, device)
+    found = model.outliers(dataset)
+    Table(dict(found.items())).write(out)
+    print(f"Wrote {len(found):,} scores to {out}. {(found.score > ODD).sum():,} are above {ODD:g}, which is odd.")
+
+
+@flags_of(Source, "source")
+def report(
+    run: Run,
+    data: Annotated[str | None, Argument(help="Images to report on, such as a test set.")] = None,
+    *,
+    out: Annotated[Path | None, Option(help="Where to write it. [default: report.html in the run]")] = None,
+    device: Device = Config.device,
+    source: Source,
+) -> None:
+    """Write the run's report again."""
+    from evae.run import REPORT
+
+    out = out or run / REPORT
+    source.check_output(out, data or "", ".html")
+    if data is None and source != Source():
+        raise EvaeError("Labels and splits apply to images, and none were given. Name them after the run.")
+    model, dataset = (open_run(run, device), None) if data is None else open_with_data(run, data, source, device)
+    model.report(out, dataset)
+    print(f"Wrote {out}.")

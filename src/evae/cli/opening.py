@@ -1,0 +1,29 @@
+"""A run, and the images that a command applies it to."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evae.cli.options import Source
+from evae.progress import log
+
+if TYPE_CHECKING:
+    from evae.data.dataset import Dataset
+    from evae.estimator.trained import Trained
+
+
+def open_run(run: Path, device: str) -> "Trained":
+    from evae.estimator.trained import Trained
+
+    return Trained.open(run, device)
+
+
+def open_with_data(
+    run: Path, data: str, source: Source, device: str, split: str = "test"
+) -> tuple["Trained", "Dataset"]:
+    model = open_run(run, device)
+    dataset = source.read(data, model.model_.preprocessing.file_reading, (split, "all"))
+    for note in dataset.notes:
+        log.warning(note)
+    if dataset.skipped:
+        log.warning(dataset.skipped_note)
+    return model, dataset

@@ -1,0 +1,78 @@
+"""A user's array as the tensors that networks take."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evae.data import axes, storage
+from evae.data.preprocessing import Preprocessing
+
+_BATCH_VALUES = 2**18  # Per forward pass at prediction, which keeps activations in the processor's cache.
+
+
+class Images:
+    """Rows on demand, as float tensors of shape (n, channels, *space) in 0-1, from memory or from disk."""
+
+    def __init__(self, images: np.ndarray, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.preprocessing, self.gain = preprocessing, preprocessing.check(images)
+        self.given = self.array = axes.channels_last(images)
+        channels, *space = preprocessing.shape
+        if list(self.given.shape[1:-1]) != space:
+            self.array = storage.scratch((len(images), *space, channels), np.float32)
+            for part in storage.chunks(self.given):
+                self.array[part] = axes.resize(self.given[part], space)
+        self.features: Tensor | None = None  # A backbone's, one row for each image.
+        self.resident: Tensor | None = None
+        self.move(device)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def without_draws(self) -> "Images":
+        """The same, with any dynamic binarisation as a threshold."""
+        if self.preprocessing.binarise != "dynamic":
+            return self
+        fixed = copy.copy(self)
+        fixed.preprocessing, fixed.resident = replace(self.preprocessing, binarise="fixed"), None
+        return fixed
+
+    def move(self, device: torch.device) -> None:
+        self.device, mask = device, self.preprocessing.mask
+        self.mask = None if mask is None else mask.to(device)
+
+    def keep_on_device(self, most_bytes: int) -> None:
+        """Converts every image once, if the result fits."""
+        if 4 * self.array.size <= most_bytes:
+            self.resident = torch.empty(len(self), *self.preprocessing.shape, device=self.device)
+            for part in storage.chunks(self.array):
+                self.resident[part] = self._converted(self.array[part])
+
+    def __getitem__(self, rows: np.ndarray) -> Tensor:
+        if self.resident is None:
+            x = self._converted(self.array[rows])
+        else:
+            x = self.resident.index_select(0, torch.from_numpy(rows).to(self.device, non_blocking=True))
+        return x.gt_(torch.rand_like(x)) if self.preprocessing.binarise == "dynamic" else x
+
+    def seen(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """What encoders take, and the pixels. Without a backbone the two are one."""
+        pixels = self[rows]
+        return pixels if self.features is None else self.features[rows].to(self.device, non_blocking=True), pixels
+
+    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        step = max(1, _BATCH_VALUES * (1 if self.device.type == "cpu" else 16) // self.array[0].size)
+        return (self.seen(rows[start : start + step]) for start in range(0, len(rows), step))
+
+    def scaled(self, array: np.ndarray) -> Tensor:
+        """Rows of `array` or of `given`, with channels first and in 0-1."""
+        array = np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "W", "E"])
+        raw = torch.from_numpy(array).to(self.device, non_blocking=True).movedim(-1, 1)
+        x = raw.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        return self.preprocessing.scaled(x, self.gain)
+
+    def _converted(self, array: np.ndarray) -> Tensor:
+        return self.preprocessing.masked(self.scaled(array), self.mask)

@@ -1,0 +1,85 @@
+"""What a run takes over from the one that it continues: options, labels, networks and weights."""
+
+import base64
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from evae.config import Config
+from evae.data.dataset import Dataset, positions
+from evae.data.names import counterparts
+from evae.errors import EvaeError, some
+from evae.methods.method import Method
+from evae.methods.model import Model
+from evae.methods.recipe import Glimpse, Recipe
+from evae.nets.whitening import VoxelWhitening
+from evae.progress import log
+
+_PER_SITTING = ("minutes", "steps", "seed", "keep_labels", "device")
+_FIXED_OPTIONS = (
+    "method", "preset", "backbone", "latent_dim", "likelihood", "sigmoid", "binarise", "size", "width", "residual",
+    "registered",
+)  # fmt: skip
+_NETWORK_CHOICES = (
+    "stride", "whitening_floor", "classifier_widths", "latent_dim", "likelihood", "sigmoid", "vae_kind",
+)  # fmt: skip
+_BY_CLASS = ("head.weight", "head.bias", "offsets", "products")  # Endings of the weights that have a row per class.
+_LEARNED_ANEW = ("trial", "seen_shares", "taught_weight", "votes", "relevance")
+
+
+def options(parent: Config, asked: Config) -> Config:
+    """The parent's, where the user has left the default."""
+    old, defaults = asdict(parent), asdict(Config())
+    given = {name: value for name, value in asdict(asked).items() if value != defaults[name] or name in _PER_SITTING}
+    if clashes := [f"{name}={old[name]}" for name in _FIXED_OPTIONS if given.get(name, old[name]) != old[name]]:
+        raise EvaeError(f"The run to continue has {some(clashes)}, which its networks depend on. Drop that option.")
+    if parent.method not in ("evae", "vae", "supervised", "consistency"):
+        raise EvaeError(f"A run of {parent.method} cannot be continued. Train it again on all the labels.")
+    return replace(parent, **given)
+
+
+def with_earlier_labels(data: Dataset, parent: Model) -> Dataset:
+    """An image that has no label now keeps the one that the parent was given."""
+    given = np.frombuffer(base64.b64decode(parent.data["labels"]), "<i2").tolist()
+    earlier = dict(zip(parent.taught_digests.tolist(), given, strict=False))
+    digests, seen = data.digests.tolist(), set(data.digests[data.labels >= 0].tolist())
+    rows = []
+    for row, digest in enumerate(digests):
+        if digest in earlier and digest not in seen:  # Of several copies, one takes the label.
+            seen.add(digest)
+            rows.append(row)
+    if not rows:
+        return data
+    own = counterparts(parent.classes, data.classes)
+    names = [*data.classes, *(name for name, row in zip(parent.classes, own, strict=True) if row is None)]
+    if len({type(name) for name in names}) > 1:
+        names = [*map(str, names)]
+    labels = np.array([*names, None], object)[data.labels]
+    in_names = counterparts(parent.classes, names)
+    labels[rows] = [names[in_names[earlier[digests[row]]] or 0] for row in rows]
+    log.info(f"Kept {len(rows):,} labels of the earlier run, for images that have none now.")
+    return replace(data, labels=positions(labels.tolist(), sorted(names)), classes=sorted(names))
+
+
+def with_networks_of(parent: Recipe, recipe: Recipe) -> Recipe:
+    return replace(recipe, **{name: getattr(parent, name) for name in _NETWORK_CHOICES})
+
+
+def copy_weights(parent: Model, method: Method, classes: list[Any], glimpse: Glimpse) -> None:
+    """Classes are matched by name. A new class's weights stay as they were initialised."""
+    now = counterparts(parent.classes, classes)
+    rows = {new: old for old, new in enumerate(now) if new is not None}
+    if dropped := [name for name, new in zip(parent.classes, now, strict=True) if new is None]:
+        log.warning(f"No image is labelled {some(dropped)} now, so the new run has no such class.")
+    weights = parent.method.state_dict()
+    for name, tensor in method.state_dict().items():
+        if name not in weights or set(name.split(".")).intersection(_LEARNED_ANEW):
+            continue
+        if name.endswith(_BY_CLASS) and (classes or parent.classes):
+            tensor[list(rows)] = weights[name].cpu()[list(rows.values())]
+        else:
+            tensor.copy_(weights[name])
+    for module in method.modules():
+        if isinstance(module, VoxelWhitening):
+            module.adapt_to_labels(glimpse.labelled, glimpse.labels)

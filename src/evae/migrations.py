@@ -1,0 +1,31 @@
+"""From each released run format to the next. A step changes a run's description and weights in place."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _from_1(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    recipe = description["recipe"]
+    counts, paper = recipe["label_counts"], recipe["preset"] == "paper"
+    recipe |= {
+        "held_out": 0,
+        "features": 0,
+        "remembers": False,
+        "mix": 0.0,
+        "vae_kind": "dense" if recipe["registered"] or math.prod(recipe["shape"]) <= 1024 else "conv",
+    }
+    description["backbone"] = None
+    description["data"] |= {"held_out": [], "labels": "", "continued": False}
+    if recipe["method"] == "consistency":
+        recipe["consistency"] = True  # That method did not read the option.
+    prefix = {"consistency": "", "evae": "labeller."}.get(recipe["method"])
+    if prefix is not None and counts and (recipe["consistency"] or not paper):
+        weights[f"{prefix}seen_shares"] = torch.tensor(counts) / sum(counts)
+        weights.setdefault(f"{prefix}taught_weight", torch.zeros(len(counts)))
+
+
+STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1}

@@ -1,0 +1,38 @@
+"""Self-contained HTML pages, in which all text is escaped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from evae.report import files, pictures
+
+_LOSSLESS_PIXELS = 48 * 48
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evae.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
+    files.write(path, environment.get_template(template).render(values).encode(errors="replace"))
+
+
+def inline(tiles: np.ndarray) -> str:
+    """Tiles of shape (rows, columns, height, width, channels), as a data URL."""
+    return _url(pictures.grid(np.concatenate(tiles), tiles.shape[1]), "png")
+
+
+def picture_url(pixels: np.ndarray) -> str:
+    """One 8-bit picture, (height, width, 1 or 3), as a data URL."""
+    return _url(pictures.image_of(pixels), "png" if pixels[..., 0].size <= _LOSSLESS_PIXELS else "jpeg")
+
+
+def _url(image: Image.Image, kind: str) -> str:
+    content = io.BytesIO()
+    image.save(content, kind, quality=88)
+    return f"data:image/{kind};base64," + base64.b64encode(content.getvalue()).decode()
