@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,13 @@ from measuring import evae
 
 import evae as api
 
+FIGURES = ("error", "balanced_accuracy", "auc", "calibration_error")
+
 
 def fit_and_evaluate(run: Path, fit: list, test: list) -> dict:
     fitted = evae("fit", *fit, "--out", run, "--json")
     figures = json.loads(evae("evaluate", run, *test, "--json").output)
-    shown = ", ".join(
-        f"{name} {figures[name]:.4f}" for name in ("error", "balanced_accuracy", "auc", "calibration_error")
-    )
+    shown = ", ".join(f"{name} {figures[name]:.4f}" for name in FIGURES)
     print(f"{fitted}, {json.loads(fitted.output)['steps']:,} steps: {shown}, ELBO {figures['elbo']}", flush=True)
     return figures
 
@@ -27,7 +28,7 @@ def fit_and_evaluate(run: Path, fit: list, test: list) -> dict:
 def draws(data: str, work: Path, seeds: int, labels: int, minutes: float) -> None:
     options = ["--keep-labels", labels, "--minutes", minutes]
     results = [fit_and_evaluate(work / str(seed), [data, *options, "--seed", seed], [data]) for seed in range(seeds)]
-    print({name: round(statistics.mean(each[name] for each in results), 4) for name in ("error", "auc")})
+    print({name: round(statistics.mean(each[name] for each in results), 4) for name in FIGURES})
 
 
 def demo(data: str, work: Path) -> None:
@@ -37,6 +38,9 @@ def demo(data: str, work: Path) -> None:
 
 def mnist(data: str, work: Path) -> None:
     draws(data, work, 3, 100, 2)
+    began = time.perf_counter()
+    evae("report", work / "0")
+    print(f"The report: {(work / '0/report.html').stat().st_size / 1e6:.2f} MB in {time.perf_counter() - began:.1f} s")
     judge = api.Baseline("supervised", steps=1000, random_state=1000).fit(api.read(data))
     print(f"The judge's own test accuracy is {judge.score(api.read(data, split='test')):.4f}")
     for seed in range(3):
@@ -49,8 +53,29 @@ def cifar10(data: str, work: Path) -> None:
     draws(data, work, 1, 4000, 10)
 
 
+def likelihood(data: str, work: Path) -> None:
+    """The ELBO comes from all test images, and its distance to the likelihood, which varies far less, from 500."""
+    print(evae("fit", data, "--keep-labels", 0, "--binarise", "dynamic", "--minutes", 10, "--out", work / "run"))
+    model, test = api.load(work / "run"), api.read(data, split="test")
+    elbo = model.evaluate(test, samples=1, likelihood_images=len(test))["elbo"]
+    some = model.evaluate(test, samples=1000, likelihood_images=500)
+    shift = statistics.mean(some["elbo"].values()) - statistics.mean(elbo.values())
+    print(
+        f"{model.summary_['steps']:,} steps, ELBO {elbo}, NLL", {name: nll + shift for name, nll in some["nll"].items()}
+    )
+
+
+def backbone(data: str, work: Path) -> None:
+    """On 8,000 training and 2,000 test images of CIFAR-10, which need a sixth of the time for their features."""
+    train, test = api.read(data), api.read(data, split="test").take(slice(2000))
+    train = train.take(np.random.default_rng(1).permutation(len(train))[4000:12_000])
+    for labels, seed in ((40, 0), (40, 1), (40, 2), (4000, 0)):
+        model = api.EVAE(backbone="dinov2-small", keep_labels=labels, steps=1500, random_state=seed).fit(train)
+        print(f"{labels:,} labels, {model.summary_['seconds']:.0f} s: {1 - model.score(test):.2%} error", flush=True)
+
+
 def pneumonia(data: str, work: Path) -> None:
-    draws(data, work, 1, 100, 2)
+    draws(data, work, 3, 100, 2)
 
 
 def adrenal(data: str, work: Path) -> None:
@@ -86,7 +111,9 @@ def haxby(data: str, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (demo, mnist, cifar10, pneumonia, adrenal, mednist, haxby)}
+    tasks = {
+        task.__name__: task for task in (demo, mnist, cifar10, likelihood, backbone, pneumonia, adrenal, mednist, haxby)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=tasks)
     parser.add_argument("data", nargs="?", help="a path; mnist and cifar10 are downloaded without one")
