@@ -26,10 +26,10 @@ UNUSED = ("torchvision", "torchaudio", "timm", "transformers", "wandb", "aim", "
 
 
 class Unused(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Stands in for the libraries that USB imports, and that a step on ready-made batches never calls."""
+    """Stands in for what USB imports, and a step on ready-made batches never calls."""
 
     def find_spec(self, name, path, target=None):
-        unused = name.partition(".")[0] in UNUSED or name == "torch.utils.tensorboard"
+        unused = name.partition(".")[0] in UNUSED or name.startswith(("torch.utils.tensorboard", "semilearn.datasets"))
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if unused else None
 
     def create_module(self, spec):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import bars, trainer_for
+from helpers import bars, read_csv, trainer_for
 
 import evae
 from evae.training import device as devices
@@ -59,10 +59,17 @@ def test_a_stopped_job_ends_and_is_resumed_by_another_number_of_processes(run_cl
     assert json.loads(run_cli(*FIT, "--resume", "--json"))["steps"] == 150
 
 
-def test_mps_says_at_once_that_it_cannot_be_shared(monkeypatch):
+def test_what_cannot_be_shared_says_so_at_once(monkeypatch, run_cli):
     monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
     with pytest.raises(evae.EvaeError, match="on MPS"), Team.joined(torch.device("mps")):
         pass
+    assert "torchrun" in run_cli("sweep", "digits", "--alpha", "0", "--out", "sweep", fails=True)
+
+
+def test_a_sweep_is_spread_over_devices(run_cli, tmp_path):
+    run_cli("sweep", "digits", "--alpha", "0,1,2", "--devices", 2, "--device", "cpu", "--steps", 2, "--out", "sweep")
+    assert [row["alpha"] for row in read_csv(tmp_path / "sweep/sweep.csv")] == ["0", "1", "2"]
 
 
 def test_each_process_and_each_run_of_a_sweep_gets_a_gpu_of_its_own(monkeypatch):

@@ -8,9 +8,15 @@ from contextlib import contextmanager
 log = logging.getLogger("evae")
 
 
+def place() -> tuple[int, int]:
+    """This process's rank among those that a launcher has started to train together, and their number."""
+    rank, size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    return (int(rank), int(size)) if rank and size else (0, 1)
+
+
 def leads() -> bool:
-    """Of several processes that train together, only the first speaks and writes."""
-    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or os.environ.get("RANK") == "0"
+    """Only the first process speaks and writes."""
+    return place()[0] == 0
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from evae.data.dataset import Dataset
 from evae.methods.model import Model
 
 _NEIGHBOURS = 10
-_DOUBTFUL = 0.6
+_DOUBTFUL = 0.65
+_TRUSTED = 0.7  # The share of labels that the latents must agree with, to be asked.
 
 
 def doubtful_labels(model: Model, data: Dataset) -> dict[str, list[Any]]:
@@ -24,23 +25,25 @@ def among(model: Model, data: Dataset, survey: Survey | None) -> tuple[np.ndarra
     """The rows whose labels look wrong, and columns that describe them.
 
     A network learns a wrong label by heart, so its opinion of the image itself proves little. Its opinion of the
-    image's neighbours, in its own features and in the VAEs' latents, is much harder to bend.
+    image's neighbours is harder to bend, most of all of those in the VAEs' latents.
     """
     columns: dict[str, list[Any]] = {"id": [], "given": [], "likelier": [], "doubt": []}
-    if survey is None or not model.classes:
+    if survey is None or not model.classes or len(survey.rows) <= _NEIGHBOURS:
         return np.arange(0), columns
     known = np.flatnonzero(((data.labels >= 0) & has_label(model, data))[survey.rows])
-    if not len(known) or len(survey.rows) <= _NEIGHBOURS:
-        return np.arange(0), columns
     given = classification.matched(model.classes, data)[1][survey.rows]
     known = known[given[known] < len(model.classes)]
-    votes = [_of_neighbours(points, survey.probabilities, known) for points in (survey.features, survey.latents)]
-    # Each kind of neighbour counts as far as it agrees with the labels at large: the latents of photographs do not.
-    trust = [max(1e-3, float(np.mean(each.argmax(1) == given[known])) - 0.5) ** 2 for each in votes]
-    belief = np.average(votes, axis=0, weights=trust)
-    own = belief[np.arange(len(known)), given[known]]
-    doubt = belief.max(1) / (belief.max(1) + own)
-    order = np.array([each for each in np.argsort(-doubt, kind="stable") if doubt[each] > _DOUBTFUL], np.int64)
+    if not len(known):
+        return known, columns
+    each = np.arange(len(known))
+    votes = np.stack(
+        [_of_neighbours(points, survey.probabilities, known) for points in (survey.features, survey.latents)]
+    )
+    if np.mean(votes[1].argmax(1) == given[known]) < _TRUSTED:
+        votes = votes[:1]  # As with photographs, whose latents hold colour and layout, and not the class.
+    doubts = votes.max(2) / (votes.max(2) + votes[:, each, given[known]])
+    doubt, belief = doubts.max(0), votes[doubts.argmax(0), each]
+    order = np.argsort(-doubt, kind="stable")[: (doubt > _DOUBTFUL).sum()]
     rows = survey.rows[known[order]]
     return rows, {
         "id": [data.ids[row] for row in rows],

@@ -10,6 +10,8 @@ from evae.cli.options import Data, Device, Run, Source, flags_of
 from evae.config import Config
 from evae.errors import EvaeError
 
+_PRINTED = 100
+
 
 @flags_of(Source, "source")
 def suggest(
@@ -32,8 +34,9 @@ def suggest(
     Table(dict(sheet.items())).write(out)
     print(f"Wrote {len(sheet):,} images to label to {out}.")
     if len(doubts):
-        print(f"\nThese {len(doubts):,} labels look wrong, the most doubtful first:")
-        print("\n".join(f"  {row.id}: labelled {row.given}, looks like {row.likelier}" for row in doubts.itertuples()))
+        print(f"\nLabels that look wrong: {len(doubts):,}. The most doubtful:")
+        for row in doubts.head(_PRINTED).itertuples():
+            print(f"  {row.id}: labelled {row.given}, looks like {row.likelier}")
 
 
 @flags_of(Source, "source")

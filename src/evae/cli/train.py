@@ -1,7 +1,6 @@
 """The commands that lead to a run."""
 
 import itertools
-import os
 import textwrap
 import time
 from pathlib import Path
@@ -12,7 +11,7 @@ from typer import Context, Exit, Option
 from evae.cli.options import Data, Devices, Json, Slices, Source, Standardise, flags_of, show
 from evae.config import CONTACT_SHEET, Config
 from evae.errors import EvaeError
-from evae.progress import leads, log
+from evae.progress import leads, log, place
 
 _SUMMARY = ("method", "images", "labelled", "classes", "steps", "seconds", "alpha", "critical_alpha", "regime")
 
@@ -95,7 +94,7 @@ def fit(
 ) -> None:
     """Train a classifier and a generator, and write a report."""
     started = time.monotonic()
-    if devices not in (None, 1) and "WORLD_SIZE" not in os.environ:
+    if devices not in (None, 1) and place()[1] == 1:
         from evae.cli.launch import launch
 
         raise Exit(launch(context.obj, devices))

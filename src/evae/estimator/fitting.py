@@ -54,7 +54,7 @@ class Fit:
                     model, data, images = self._reopened(given) if self.resume else self._created(given, team.device)
                 team.tell(model.to_run())
             else:
-                model = Model.from_run(team.listen(), team.device, self.own)
+                model = Model.from_run(team.listen(), self.own).on(team.device)
                 data = _trained_on(model, given)
                 images = model.prepare(data.images, draws=True)
             if model.state.description["position"]["finished"]:

@@ -19,7 +19,8 @@ def open_model(folder: Path, device: str, own: tuple[Custom, Custom]) -> Model:
         names = some(name for name, used in zip(("encoder", "decoder"), needed, strict=True) if used) or "none"
         raise EvaeError(f"A run holds no code. Pass evae.load the networks of your own that {folder} used: {names}.")
     with runs.damage_reported(folder):
-        return Model.from_run(run, chosen, own)
+        model = Model.from_run(run, own)
+    return model.on(chosen)
 
 
 def as_trained(data: Dataset, model: Model) -> Dataset:

@@ -14,8 +14,8 @@ from evae.nets.classifiers import Classifier
 from evae.nets.whitening import VoxelWhitening
 from evae.training.stages import Batch, HeldOut, Losses, Stage
 
-LABELS_ONLY = 0.1  # Shares of the budget.
-EVERY_LABEL = 0.2
+_LABELS_ONLY = 0.1  # Shares of the budget.
+_EVERY_LABEL = 0.2
 _KEPT = 0.7  # Share of a batch's guesses that are trained on.
 _SURE = 0.8
 _EVEN_MEMORY_UP_TO = 5000  # Images. With more, later guesses weigh more, since each image is seen less often.
@@ -94,9 +94,9 @@ class Consistency(Supervised):
         guessing = replace(alone, images=images, labelled=labelled) if self.recipe.guesses else alone
         last = alone if self.trial is not None and self.trial.labels_only_won else guessing
         return [
-            replace(alone, share=LABELS_ONLY, holds_out=True, least_steps=self.recipe.steps_to_learn_labels),
-            replace(guessing, share=1 - LABELS_ONLY - EVERY_LABEL, holds_out=True, continues=True, start=self._enter),
-            replace(last, share=EVERY_LABEL, continues=True, start=self._judge),
+            replace(alone, share=_LABELS_ONLY, holds_out=True, least_steps=self.recipe.steps_to_learn_labels),
+            replace(guessing, share=1 - _LABELS_ONLY - _EVERY_LABEL, holds_out=True, continues=True, start=self._enter),
+            replace(last, share=_EVERY_LABEL, continues=True, start=self._judge),
         ]
 
     def _enter(self, held_out: HeldOut) -> None:

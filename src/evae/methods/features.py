@@ -26,14 +26,13 @@ class Features:
     """The backbone itself is loaded only if some image is new to the cache."""
 
     source: str
-    revision: str | None
     fingerprint: str
     _backbone: Backbone | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, name: str) -> "Features":
         backbone = Backbone(name)
-        return cls(backbone.source, backbone.revision, backbone.fingerprint, backbone)
+        return cls(backbone.source, backbone.fingerprint, backbone)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_backbone"}
@@ -41,7 +40,7 @@ class Features:
     @property
     def backbone(self) -> Backbone:
         if self._backbone is None:
-            backbone = Backbone(self.source, self.revision)
+            backbone = Backbone(self.source)
             if backbone.fingerprint != self.fingerprint:
                 raise EvaeError(f"The backbone {self.source} has changed since this run. Restore it, or train again.")
             self._backbone = backbone

@@ -44,7 +44,8 @@ class Model:
     state: Run  # The last snapshot. Its description holds the position and, at the end, what was found.
 
     @classmethod
-    def from_run(cls, run: Run, device: torch.device, own: tuple[Custom, Custom]) -> "Model":
+    def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> "Model":
+        """On the CPU."""
         saved = run.description
         recipe = Recipe.from_json(saved["recipe"])
         preprocessing, position = Preprocessing.from_json(saved["preprocessing"]), saved["position"]
@@ -64,10 +65,14 @@ class Model:
             saved["backbone"] and Features(**saved["backbone"]),
             saved["classes"],
             saved["data"],
-            method.to(device),
-            device,
+            method,
+            torch.device("cpu"),
             replace(run, description={name: saved[name] for name in _STATE if name in saved}),
         )
+
+    def on(self, device: torch.device) -> "Model":
+        with computing(0, device):
+            return replace(self, method=self.method.to(device), device=device)
 
     def to_run(self) -> Run:
         networks = self.method.networks

@@ -18,6 +18,7 @@ _TABLE1_SIGMA = 0.2
 _FEATURE_NOISE = 1.2  # In units of the features' own deviation.
 _PASSES_OVER_LABELS = 20
 _SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
+_REMEMBERED_GUESSES = 2**21
 _OPEN_OPTIONS = (
     "batch_size", "latent_dim", "likelihood", "sigmoid", "sigma", "kernel", "update", "consistency", "epsilon",
 )  # fmt: skip
@@ -80,9 +81,8 @@ class Recipe:
     @property
     def vae_share(self) -> float:
         """Of each batch. Beside a classifier that needs most of the time, the VAEs make do with a part."""
-        return (
-            1.0 if self.paper or not self.classes else {"dense": 1 / 2, "conv": 1 / 4, "residual": 1 / 8}[self.vae_kind]
-        )
+        shares = {"dense": 1 / 2, "conv": 1 / 4, "residual": 1 / 8}
+        return 1.0 if self.paper or not self.classes else shares[self.vae_kind]
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -148,6 +148,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
     while batch_size > 32 and batch_size * math.prod(shape[1:]) > 2**20:
         batch_size //= 2
     vae_kind, small = _vae_kind(config, shape, facts), facts.images <= _SMALL
+    convolves = not (paper or features or registered)
     recipe = Recipe(
         method=config.method,
         preset=config.preset,
@@ -175,10 +176,8 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         epsilon=0.2 * math.sqrt(glimpse.inputs.var(0, correction=0).sum()),
         held_out=facts.held_out,
         features=features,
-        remembers=small
-        and not (paper or features or registered)
-        and 0 < facts.images * len(facts.label_counts) <= 2**21,
-        mix=0.5 if features or not (paper or registered or traits.is_drawing(x) or (colour and not small)) else 0.0,
+        remembers=convolves and small and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
+        mix=0.5 if features or (convolves and not traits.is_drawing(x) and (small or not colour)) else 0.0,
         vae_kind=vae_kind,
     )
     if paper:

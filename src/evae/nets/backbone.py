@@ -19,25 +19,27 @@ class Backbone(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
         try:
             import transformers
         except ImportError:
-            raise EvaeError("A backbone needs transformers. Install it with: pip install 'evae[pretrained]'") from None
+            raise EvaeError("A backbone needs transformers. Install it with: pip install transformers") from None
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.source = str(Path(name).resolve()) if Path(name).is_dir() else _NAMES.get(name, name)
         try:
             model, found = transformers.AutoModel.from_pretrained(
-                self.source, revision=revision, use_safetensors=True, trust_remote_code=False,
-                dtype=torch.float32, output_loading_info=True,
-            )  # fmt: skip
-            processor = transformers.ImageProcessingMixin.get_image_processor_dict(self.source, revision=revision)[0]
+                self.source,
+                use_safetensors=True,
+                trust_remote_code=False,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+            processor = transformers.ImageProcessingMixin.get_image_processor_dict(self.source)[0]
         except (OSError, ValueError, ImportError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise EvaeError(f"Cannot load the backbone {name!r}, as a folder or from Hugging Face: {cause}") from error
-        self.revision = getattr(model.config, "_commit_hash", None)
         self.model = getattr(model, "vision_model", model).eval().requires_grad_(False)
         if self.model.main_input_name != "pixel_values":
             raise EvaeError(f"The backbone {name!r} does not take images. Choose a vision model.")

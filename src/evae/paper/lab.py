@@ -14,7 +14,7 @@ from evae.errors import EvaeError, check_range
 from evae.estimator.classes import Estimator, load
 from evae.paper import cells
 from evae.paper.cells import Cell, Row, Subject
-from evae.progress import log
+from evae.progress import log, place
 from evae.report import files
 from evae.training.device import every_device
 
@@ -38,6 +38,8 @@ class Lab:
     _subjects: dict[str, Subject] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if place()[1] > 1:
+            raise EvaeError("Many runs cannot be shared through torchrun. Start one process, with --devices or --jobs.")
         check_range("scale", self.scale, 0.001, 10_000)
         check_range("jobs", self.jobs, 1, 256)
 

@@ -84,7 +84,7 @@ def _reliability(bins: np.ndarray) -> Figure:
     panel.set(xlabel="How sure the model was", ylabel="How often it was right", xlim=(0, 1.03), ylim=(-0.03, 1.03))
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    panel.legend(loc="upper left")
+    panel.legend(loc="lower right")
     return figure
 
 

@@ -46,7 +46,7 @@ def write_onnx(path: Path, model: Model) -> None:
     if path.suffix.lower() != ".onnx":
         raise EvaeError(f"The output's name must end in .onnx, not {path.name!r}.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise EvaeError("Exporting needs onnx and onnxscript. Install them with: pip install 'evae[onnx]'")
+        raise EvaeError("Exporting needs onnx and onnxscript. Install them with: pip install onnx onnxscript")
     if not model.method.exportable:
         raise EvaeError(f"The method {model.config.method} cannot be exported.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

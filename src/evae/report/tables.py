@@ -20,9 +20,11 @@ class Table:
     columns: dict[str, Any]  # Lists or arrays of one length. None is an empty cell.
 
     def frame(self) -> "DataFrame":
-        from pandas import DataFrame
+        from pandas import DataFrame, Series
 
-        return DataFrame(self.columns)
+        # Text stays Python's, since Arrow's strings cannot hold every file name.
+        kinds = {name: object for name, each in self.columns.items() if len(each) and isinstance(each[0], str)}
+        return DataFrame({name: Series(each, dtype=kinds.get(name)) for name, each in self.columns.items()})
 
     def write(self, path: Path) -> None:
         columns = [each.tolist() if hasattr(each, "tolist") else each for each in self.columns.values()]

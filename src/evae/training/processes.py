@@ -1,5 +1,6 @@
 """Several processes that train one model, as `torchrun` or `evae fit --devices` starts them."""
 
+import atexit
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from evae.errors import EvaeError
+from evae.progress import place
 from evae.training.stages import Losses
 
 _SETTING_UP = timedelta(hours=12)  # One process may have to read all the data, or to run a backbone over it.
@@ -30,17 +32,19 @@ class Team:
     @contextmanager
     def joined(cls, device: torch.device) -> Iterator["Team"]:
         team = cls(device)
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        team.rank, team.size = place()
+        if team.size == 1:
             yield team
             return
         if device.type == "mps":
             raise EvaeError("PyTorch cannot share training between processes on MPS. Use one process, or the CPU.")
-        team.rank, team.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         if device.type == "cuda":
             torch.cuda.set_device(device)
         if not distributed.is_initialized():  # It then stays, for the fits that follow in this process.
             backend, meeting = "nccl" if device.type == "cuda" else "gloo", os.environ.get("EVAE_RENDEZVOUS")
             distributed.init_process_group(backend, meeting, _SETTING_UP, team.size, team.rank)
+            if backend == "nccl":
+                atexit.register(distributed.destroy_process_group)
         try:
             yield team
         except RuntimeError as error:
