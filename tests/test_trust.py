@@ -131,3 +131,13 @@ def test_intervals_are_wilsons_and_copies_within_a_group_add_nothing(count, shar
     expected = stats.binomtest(int(right.sum()), count).proportion_ci(method="wilson")
     np.testing.assert_allclose(interval(right, np.arange(count)), expected, atol=1e-3)
     np.testing.assert_allclose(interval(right.repeat(7), np.arange(count).repeat(7)), expected, atol=1e-3)
+
+
+def test_guesses_that_say_little_do_not_move_the_class_shares():
+    x, y = bars(120)
+    method = trainer_for(x, np.where(np.arange(120) < 30, y == 0, -1), method="consistency", **SMALL).method
+    flat = torch.tensor([0.55, 0.45]) + torch.linspace(-0.05, 0.05, 64)[:, None] * torch.tensor([1, -1])
+    for _ in range(300):
+        targets = method._for_the_datas_shares(flat)
+    np.testing.assert_allclose(method.seen_shares, [2 / 3, 1 / 3], atol=0.02)
+    assert targets[:, 0].std() > 2 * flat[:, 0].std()

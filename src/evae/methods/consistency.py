@@ -18,6 +18,7 @@ _LABELS_ONLY = 0.1  # Shares of the budget.
 _EVERY_LABEL = 0.2
 _KEPT = 0.7  # Share of a batch's guesses that are trained on.
 _SURE = 0.8
+_TELLING = 0.4  # Guesses that explain this share of the classes' variance are taken as they are.
 _EVEN_MEMORY_UP_TO = 5000  # Images. With more, later guesses weigh more, since each image is seen less often.
 
 
@@ -76,10 +77,17 @@ class Consistency(Supervised):
         return normalize(self.votes.index_add_(0, rows, guesses, alpha=max(progress, 0.01) ** recency)[rows], p=1)
 
     def _for_the_datas_shares(self, guesses: Tensor) -> Tensor:
-        """The labels need not be a fair sample of the classes, so the data's own shares are found by online EM."""
+        """The labels need not be a fair sample of the classes, so the data's own shares are found by online EM.
+
+        Guesses that barely differ between images need care. EM would multiply their least bias, so the labels' shares
+        count for more; and as targets they would teach the network to be flat too, so they are sharpened.
+        """
         guesses = normalize(guesses * (self.seen_shares / self.shares).clamp(min=0.01), p=1)
-        self.seen_shares.lerp_(guesses.mean(0), 0.03)
-        return guesses
+        mean = guesses.mean(0)
+        explained = guesses.var(0, correction=0).sum() / (1 - mean.square().sum()).clamp(min=1e-6)
+        trust = (explained / _TELLING).clamp(max=1)
+        self.seen_shares.lerp_(self.shares.lerp(mean, trust), 0.03)
+        return normalize(guesses ** (4 - 3 * trust).clamp(max=3), p=1, eps=1e-30)
 
     def _surest(self, confidence: Tensor, guess: Tensor) -> Tensor:
         """The most confident of each class, in proportion to its share, so that no class feeds on its own errors."""

@@ -114,8 +114,14 @@ class Model:
         prepared = images if isinstance(images, Images) else self.prepare(images)
         self.method.eval()
         with torch.no_grad(), computing(0, self.device):
-            batches = prepared.batches(np.arange(len(prepared)) if rows is None else rows)
-            return np.concatenate([function(*batch).cpu().numpy() for batch in batches])
+            rows, done = np.arange(len(prepared)) if rows is None else rows, 0
+            for batch in prepared.batches(rows):
+                values = function(*batch).cpu().numpy()
+                if not done:  # One array for all: many small ones between the large, passing ones would pin the heap.
+                    results = np.empty((len(rows), *values.shape[1:]), values.dtype)
+                results[done : done + len(values)] = values
+                done += len(values)
+        return results
 
     def probabilities(self, images: np.ndarray | Images, rows: Rows = None) -> np.ndarray:
         if not self.classes:

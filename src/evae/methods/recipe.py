@@ -149,6 +149,8 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         batch_size //= 2
     vae_kind, small = _vae_kind(config, shape, facts), facts.images <= _SMALL
     convolves = not (paper or features or registered)
+    # Freely turned shapes are learned so slowly that early guesses at them would hold the classifier back.
+    drifts = convolves and small and augmentation.turn < ANY_TURN
     recipe = Recipe(
         method=config.method,
         preset=config.preset,
@@ -176,7 +178,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         epsilon=0.2 * math.sqrt(glimpse.inputs.var(0, correction=0).sum()),
         held_out=facts.held_out,
         features=features,
-        remembers=convolves and small and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
+        remembers=drifts and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
         mix=0.5 if features or (convolves and not traits.is_drawing(x) and (small or not colour)) else 0.0,
         vae_kind=vae_kind,
     )
