@@ -124,3 +124,8 @@ def test_test_images_are_never_offered_for_labelling(tmp_path, run_cli):
     run_cli("report", "run", "bars.npz", "--out", "test.html")
     assert "<select" in Path("run/report.html").read_text() and "<select" not in Path("test.html").read_text()
     assert "Wrote 31 images" in run_cli("suggest", "run", "bars.npz", "-n", 99, "--out", "next.csv")
+
+
+def test_a_report_on_images_without_labels(trained, tmp_path):
+    trained[0].report(tmp_path / "new.html", bars(30, seed=1)[0])
+    assert "None stands out" in (tmp_path / "new.html").read_text()

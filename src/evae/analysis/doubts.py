@@ -28,7 +28,7 @@ def among(model: Model, data: Dataset, survey: Survey | None) -> tuple[np.ndarra
     image's neighbours is harder to bend, most of all of those in the VAEs' latents.
     """
     columns: dict[str, list[Any]] = {"id": [], "given": [], "likelier": [], "doubt": []}
-    if survey is None or not model.classes or len(survey.rows) <= _NEIGHBOURS:
+    if survey is None or not (model.classes and data.classes) or len(survey.rows) <= _NEIGHBOURS:
         return np.arange(0), columns
     known = np.flatnonzero(((data.labels >= 0) & has_label(model, data))[survey.rows])
     given = classification.matched(model.classes, data)[1][survey.rows]
