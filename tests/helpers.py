@@ -60,6 +60,10 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+
+
 def same_weights(a, b):
     first, second = a.module_.state_dict(), b.module_.state_dict()
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import bars, same_weights
+from helpers import bars, contents, same_weights
 
 import evae
 from evae import run as runs
@@ -32,10 +32,6 @@ FIT = [
     "--device",
     "cpu",
 ]
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
 def command(prelude, *arguments):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bars, same_weights
+from helpers import bars, contents, same_weights
 
 import evae
 from evae import run as runs
@@ -19,10 +19,6 @@ def edit_manifest(folder, change):
     manifest = json.loads((folder / "run.json").read_text())
     change(manifest)
     (folder / "run.json").write_text(json.dumps(manifest))
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
 @pytest.mark.parametrize("name", ["run.json", "weights-*", "history-*"])

@@ -51,7 +51,7 @@ def create(
         return Glimpse(pixels, inputs, images.seen(rows)[0], torch.from_numpy(data.labels[rows]))
 
     labelled = np.flatnonzero(data.labels >= 0)
-    facts = Facts(len(data), tuple(np.bincount(data.labels[data.labels >= 0]).tolist()), len(held), registered)
+    facts = Facts(len(data), tuple(np.bincount(data.labels[labelled]).tolist()), len(held), registered)
     recipe = recipes.choose(config, preprocessing, glimpse_with(labelled), facts)
     if parent is not None:
         recipe = inheritance.with_networks_of(parent.method.recipe, recipe)

@@ -1,7 +1,7 @@
 """Results as tables, in files and in data frames, and as text."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,9 +26,12 @@ class Table:
         kinds = {name: object for name, each in self.columns.items() if len(each) and isinstance(each[0], str)}
         return DataFrame({name: Series(each, dtype=kinds.get(name)) for name, each in self.columns.items()})
 
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """Of Python's own numbers, and not NumPy's."""
+        return zip(*(each.tolist() if hasattr(each, "tolist") else each for each in self.columns.values()), strict=True)
+
     def write(self, path: Path) -> None:
-        columns = [each.tolist() if hasattr(each, "tolist") else each for each in self.columns.values()]
-        files.write_csv(path, list(self.columns), zip(*columns, strict=True))
+        files.write_csv(path, list(self.columns), self.rows())
 
 
 def predictions(data: Dataset, probabilities: np.ndarray, unsure: np.ndarray, classes: Sequence[Any]) -> Table:
@@ -41,7 +44,7 @@ def predictions(data: Dataset, probabilities: np.ndarray, unsure: np.ndarray, cl
         **{f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)},
     }
     if data.listed:
-        readable = zip(*(each.tolist() if hasattr(each, "tolist") else each for each in columns.values()), strict=True)
+        readable = Table(columns).rows()
         rows = [
             (id, f"unreadable: {data.skipped[id]}", None, True, *[None] * len(classes))
             if id in data.skipped
