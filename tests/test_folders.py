@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import evae
-from evae.data import axes, decoding, limits, stacking, storage
+from evae.data import axes, decoding, images, limits, stacking, storage
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/"])
@@ -165,3 +165,10 @@ def test_resizing_agrees_with_pillow(sides):
     pixels = noise(sides[:2], dtype=np.float32)
     expected = Image.fromarray(pixels).resize(sides[:1:-1], Image.Resampling.BILINEAR)
     np.testing.assert_allclose(axes.resize(pixels[None, ..., None], sides[2:])[0, ..., 0], expected, atol=1e-3)
+
+
+@given(st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=2, max_size=3), st.sampled_from([1, 3]))
+def test_the_networks_see_images_resized_as_the_readers_would(sides, channels):
+    old, new = map(list, zip(*sides, strict=True))
+    pixels = noise((3, *old, channels))
+    np.testing.assert_allclose(images._resized(pixels, new), axes.resize(pixels, new), atol=1e-3)
