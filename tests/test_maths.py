@@ -16,7 +16,7 @@ from evae.methods.saas import onto_simplex
 from evae.nets.coupling import Coupling
 from evae.nets.layers import CONV, CONV_TRANSPOSE
 from evae.nets.likelihoods import Bernoulli, DiagonalGaussian, LowRankGaussian
-from evae.nets.moments import ClassMoments
+from evae.nets.moments import ClassMoments, Clusters
 from evae.nets.posteriors import DiagonalPosterior, FullRankPosterior
 from evae.nets.vae import VAE
 from evae.training import optimisers
@@ -75,7 +75,7 @@ def test_importance_sampling_finds_the_likelihood_of_a_linear_mixture():
     with torch.no_grad():
         vae.posterior.moments.bias[2:] = 0.8  # A proposal wide enough for both classes.
         vae.offsets.normal_(std=0.1)
-        weights = vae.log_weights(x, vae.encode(x), shares, samples)
+        weights = vae.log_weights(x, vae.encode(x), lambda z: vae.log_prior(z, shares), samples)
         w = vae.decoder.weight / 4
         components = dist.MultivariateNormal(vae.decode(vae.class_means), w @ w.T + 0.25 * torch.eye(3))
     exact = dist.MixtureSameFamily(dist.Categorical(shares), components).log_prob(x)
@@ -191,6 +191,20 @@ def test_class_moments_recover_each_class():
     deviation, mean = torch.std_mean(moments.sample(torch.ones(5000, dtype=torch.long)), 0)
     close(mean, torch.full((2,), 4.0), atol=0.1, rtol=0)
     close(deviation, torch.full((2,), 0.85 * 1.5), atol=0.1, rtol=0)
+
+
+def test_clusters_recover_a_mixture_and_draw_from_it():
+    torch.manual_seed(0)
+    roots = torch.tensor([[[0.5, 0], [0.4, 0.2]], [[0.3, 0], [0, 1.0]]])
+    parts = dist.MultivariateNormal(torch.tensor([[-2.0, 0], [2, 1]]), scale_tril=roots)
+    truth, clusters = dist.MixtureSameFamily(dist.Categorical(torch.tensor([0.3, 0.7])), parts), Clusters(6, 2)
+    for z in truth.sample((1500, 64)):
+        clusters.observe(z, None)
+    real, drawn = truth.sample((5000,)), clusters.sample(clusters.shares().multinomial(5000, True), spread=1)
+    assert 0 < (truth.log_prob(real) - clusters.log_prob(real)).mean() < 0.1
+    close(drawn.T.cov(), real.T.cov(), atol=0.15, rtol=0)
+    grid = torch.cartesian_prod(*[torch.arange(-8, 8, 0.05)] * 2)
+    close(clusters.log_prob(grid).exp().sum() * 0.05**2, torch.tensor(1.0), atol=1e-3, rtol=0)
 
 
 def test_frechet_distance_agrees_with_scipy():

@@ -14,6 +14,7 @@ VARIANTS = [{"method": name} for name in METHODS] + [
     {"method": "evae", "likelihood": "lowrank", "samples": 2},
     {"method": "evae", "binarise": "dynamic", "update": "alternating"},
     {"method": "evae", "registered": True},
+    {"method": "vae", "residual": True, "latent_dim": 3},
     *({"method": name, "preset": "paper"} for name in ("evae", "vat", "ladder", "bnn")),
 ]
 every_variant = pytest.mark.parametrize("options", VARIANTS, ids=lambda options: "-".join(map(str, options.values())))

@@ -89,7 +89,10 @@ def test_a_refused_fit_leaves_no_folder(tmp_path):
 @pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("released").glob("*/")), ids=lambda path: path.name)
 def test_runs_of_released_formats_open_and_give_what_they_gave(folder):
     model, expected = evae.load(folder), np.load(folder / "expected.npz")
-    np.testing.assert_allclose(model.predict_proba(expected["images"]), expected["probabilities"], atol=1e-4)
+    if "likelihoods" in expected:
+        np.testing.assert_allclose(model.score_samples(expected["images"], 2000), expected["likelihoods"], atol=0.3)
+    else:
+        np.testing.assert_allclose(model.predict_proba(expected["images"]), expected["probabilities"], atol=1e-4)
     np.testing.assert_allclose(model.reconstruct(expected["images"], "both"), expected["reconstructions"], atol=0.05)
     if "oddness" in expected:
         np.testing.assert_allclose(model.outliers(expected["images"]).score, expected["oddness"], atol=0.01)

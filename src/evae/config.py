@@ -11,6 +11,7 @@ METHODS = (
     "evae", "vae", "supervised", "consistency", "fixmatch",
     "vat", "vat-entmin", "mean-teacher", "ladder", "saas", "s3c", "bnn",
 )  # fmt: skip
+SELF_TESTING = ("evae", "consistency")  # The methods that hold labels out, but for the paper preset.
 ALPHA_RATIOS = {"align": 0.1, "diverse": 2.0}  # Multiples of α_c.
 SIZES = (8, 256)
 CONTACT_SHEET = "evae-check.png"  # Never read as data, wherever `check` has left it.

@@ -28,4 +28,8 @@ def _from_1(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
         weights.setdefault(f"{prefix}taught_weight", torch.zeros(len(counts)))
 
 
-STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1}
+def _from_2(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    description["recipe"] |= {"kept": 0.7, "clusters": 0}
+
+
+STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1, 2: _from_2}

@@ -23,7 +23,7 @@ from evae.errors import EvaeError
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "run.json"
 REPORT = "report.html"
 _LOCK = ".lock"

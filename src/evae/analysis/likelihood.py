@@ -1,6 +1,7 @@
 """Bounds and estimates of log p(x), in nats per image. J itself is neither, so it is never reported as one."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,13 @@ def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarra
     """Each VAE's ELBO and importance-sampled log-likelihood, both of shape (N, VAEs)."""
     check_range("samples", samples, 1, 10**6)
     method = model.generative
-    shares = method.recipe.shares.to(model.device)
 
     def of_batch(inputs: Tensor, x: Tensor) -> Tensor:
         results = []
-        for vae in method.vaes.values():
-            q = vae.encode(inputs)
+        for role, vae in method.vaes.items():
+            q, log_prior = vae.encode(inputs), partial(method.log_prior, role)
             sizes = [min(_SAMPLES_AT_ONCE, samples - done) for done in range(0, samples, _SAMPLES_AT_ONCE)]
-            weights = torch.cat([vae.log_weights(x, q, shares, size) for size in sizes])
+            weights = torch.cat([vae.log_weights(x, q, log_prior, size) for size in sizes])
             results.append(torch.stack([weights.mean(0), weights.logsumexp(0) - math.log(samples)], 1))
         return torch.stack(results, 1)
 

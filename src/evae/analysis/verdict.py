@@ -3,6 +3,7 @@
 from typing import Any
 
 from evae.analysis import classification
+from evae.config import SELF_TESTING
 from evae.methods.model import Model
 
 UNSURE_BELOW = 0.8
@@ -77,14 +78,14 @@ def held_out_results(model: Model) -> dict[str, Any] | None:
 
 def _labels_only(model: Model) -> bool:
     recipe = model.method.recipe
-    if recipe.method in ("evae", "consistency"):
+    if recipe.method in SELF_TESTING:
         return not recipe.guesses or (model.trial is not None and model.trial.labels_only_won)
     return recipe.method in ("supervised", "bnn")
 
 
 def _why_not_compared(model: Model) -> str | None:
     recipe = model.method.recipe
-    if recipe.method not in ("evae", "consistency") or recipe.paper:
+    if recipe.method not in SELF_TESTING or recipe.paper:
         return "Only the default recipe tests itself on held-out labels. Use `evae evaluate` on labels of your own."
     if recipe.images == sum(recipe.label_counts):
         return "Every image has a label, so there are no unlabelled ones to judge."

@@ -15,10 +15,9 @@ from evae.data.holdout import Holdout
 from evae.data.images import Images
 from evae.errors import EvaeError, some
 from evae.estimator.opening import as_trained, open_model
-from evae.methods import REGISTRY, creation, inheritance
+from evae.methods import REGISTRY, creation, growth, inheritance
 from evae.methods.model import Model
 from evae.methods.networks import Custom
-from evae.methods.recipe import default_budget
 from evae.progress import log
 from evae.training.batches import Material
 from evae.training.budget import Budget
@@ -113,9 +112,7 @@ class Fit:
             if team.leads:
                 self._save(model)
 
-        steps, minutes = model.config.steps, model.config.minutes
-        if steps is None and minutes is None:
-            steps, minutes = default_budget(model.method.recipe, model.device)
+        steps, minutes = growth.budget_of(model.config, model.method.recipe, model.device)
         length = f"{steps:,} steps" if steps else f"{minutes:g} minutes"
         where = f"{team.size} × {model.device.type}" if team.size > 1 else model.device
         log.info(

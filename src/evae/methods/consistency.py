@@ -16,7 +16,6 @@ from evae.training.stages import Batch, HeldOut, Losses, Stage
 
 _LABELS_ONLY = 0.1  # Shares of the budget.
 _EVERY_LABEL = 0.2
-_KEPT = 0.7  # Share of a batch's guesses that are trained on.
 _SURE = 0.8
 _TELLING = 0.4  # Guesses that explain this share of the classes' variance are taken as they are.
 _EVEN_MEMORY_UP_TO = 5000  # Images. With more, later guesses weigh more, since each image is seen less often.
@@ -94,7 +93,8 @@ class Consistency(Supervised):
         members = one_hot(guess, len(self.shares))
         order = confidence.argsort(descending=True, stable=True)
         rank = (members[order].cumsum(0) * members[order]).sum(1) - 0.5
-        return order[(rank / self.seen_shares[guess[order]]).topk(round(_KEPT * len(guess)), largest=False).indices]
+        count = round(self.recipe.kept * len(guess))
+        return order[(rank / self.seen_shares[guess[order]]).topk(count, largest=False).indices]
 
     def stages(self) -> list[Stage]:
         (alone,) = super().stages()

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from evae.config import Config
+from evae.config import SELF_TESTING, Config
 from evae.data import axes, holdout, traits
 from evae.data.dataset import Dataset
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
-from evae.methods import REGISTRY, inheritance
+from evae.methods import REGISTRY, growth, inheritance
 from evae.methods import recipe as recipes
 from evae.methods.features import Features
 from evae.methods.model import Model
@@ -42,7 +42,7 @@ def create(
     images.features = features(images, device) if features else None
 
     held: list[int] = []
-    if config.method in ("evae", "consistency") and config.preset != "paper":
+    if config.method in SELF_TESTING and config.preset != "paper":
         held = holdout.choose(data, config.seed, parent.taught(data) if parent else np.zeros(len(data), bool))
     inputs, pixels = images.seen(_glimpsed(np.arange(len(data)), images.array, config))
 
@@ -52,7 +52,8 @@ def create(
 
     labelled = np.flatnonzero(data.labels >= 0)
     facts = Facts(len(data), tuple(np.bincount(data.labels[labelled]).tolist()), len(held), registered)
-    recipe = recipes.choose(config, preprocessing, glimpse_with(labelled), facts)
+    glimpse = glimpse_with(labelled)
+    recipe = growth.grown(recipes.choose(config, preprocessing, glimpse, facts), config, glimpse, device)
     if parent is not None:
         recipe = inheritance.with_networks_of(parent.method.recipe, recipe)
     method = REGISTRY[config.method](Networks(recipe, *own))

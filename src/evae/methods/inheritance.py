@@ -63,7 +63,8 @@ def with_earlier_labels(data: Dataset, parent: Model) -> Dataset:
 
 
 def with_networks_of(parent: Recipe, recipe: Recipe) -> Recipe:
-    return replace(recipe, **{name: getattr(parent, name) for name in _NETWORK_CHOICES})
+    clusters = 0 if recipe.classes else parent.clusters
+    return replace(recipe, clusters=clusters, **{name: getattr(parent, name) for name in _NETWORK_CHOICES})
 
 
 def copy_weights(parent: Model, method: Method, classes: list[Any], glimpse: Glimpse) -> None:

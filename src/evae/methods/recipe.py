@@ -17,8 +17,9 @@ from evae.run import rebuilt
 _TABLE1_SIGMA = 0.2
 _FEATURE_NOISE = 1.2  # In units of the features' own deviation.
 _PASSES_OVER_LABELS = 20
-_SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
+SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
 _REMEMBERED_GUESSES = 2**21
+_MOST_CLUSTERS = 32
 _OPEN_OPTIONS = (
     "batch_size", "latent_dim", "likelihood", "sigmoid", "sigma", "kernel", "update", "consistency", "epsilon",
 )  # fmt: skip
@@ -55,6 +56,8 @@ class Recipe:
     remembers: bool  # Whether guesses are averaged over the run.
     mix: float  # How far an image may be blended toward another.
     vae_kind: str  # "dense", "conv" or "residual".
+    kept: float  # Share of a batch's guesses that are trained on.
+    clusters: int  # Gaussians of the prior that is fitted without labels, or 0 for N(0, I).
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Recipe":
@@ -147,7 +150,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
     batch_size = 192 if colour else 128
     while batch_size > 32 and batch_size * math.prod(shape[1:]) > 2**20:
         batch_size //= 2
-    vae_kind, small = _vae_kind(config, shape, facts), facts.images <= _SMALL
+    vae_kind, small = _vae_kind(config, shape, facts), facts.images <= SMALL
     convolves = not (paper or features or registered)
     # Freely turned shapes are learned so slowly that early guesses at them would hold the classifier back.
     drifts = convolves and small and augmentation.turn < ANY_TURN
@@ -181,6 +184,8 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         remembers=drifts and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
         mix=0.5 if features or (convolves and not traits.is_drawing(x) and (small or not colour)) else 0.0,
         vae_kind=vae_kind,
+        kept=0.7,
+        clusters=0,
     )
     if paper:
         recipe = replace(
@@ -188,6 +193,8 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
             kernel="paper", update="alternating", consistency=False, epsilon=1.0,
         )  # fmt: skip
     recipe = replace(recipe, **{name: value for name in _OPEN_OPTIONS if (value := getattr(config, name)) is not None})
+    if vae_kind == "residual" and not facts.label_counts:  # Each Gaussian needs images for its whole covariance.
+        recipe = replace(recipe, clusters=min(_MOST_CLUSTERS, facts.images // (2 * recipe.latent_dim**2)))
     return replace(recipe, consistency=True) if config.method == "consistency" else recipe
 
 
@@ -200,12 +207,3 @@ def _vae_kind(config: Config, shape: tuple[int, ...], facts: Facts) -> str:
         return "residual"
     # Up to about 32×32 grey pixels, dense layers learn more per second than plain convolutions.
     return "dense" if facts.registered or math.prod(shape) <= 1024 else "conv"
-
-
-def default_budget(recipe: Recipe, device: torch.device) -> tuple[int | None, float | None]:
-    """Steps or minutes, for a user who gave neither."""
-    if recipe.paper:
-        epochs = 100 if recipe.shape[0] == 1 else 50  # Table 1's "num of batch".
-        return epochs * math.ceil(recipe.images / recipe.batch_size), None
-    minutes = min(10.0, max(0.5, math.sqrt(recipe.images * recipe.pixels / 1.5e6)))
-    return None, round(max(0.5, minutes / 3) if device.type == "cuda" else minutes, 1)

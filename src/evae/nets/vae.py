@@ -1,5 +1,6 @@
 """One VAE, with a prior that may depend on the class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -60,13 +61,15 @@ class VAE(nn.Module):
         mean, log_likelihood = self.likelihood(self.output(z), x.flatten(1))
         return Pass(z, mean, log_likelihood.mean(0), q.kl())
 
-    def log_weights(self, x: Tensor, q: Gaussian, shares: Tensor, samples: int) -> Tensor:
-        """log p(x, z) − log q(z|x) for draws of z, (samples, N). `shares` is p(y), which is summed out."""
+    def log_prior(self, z: Tensor, shares: Tensor) -> Tensor:
+        """`shares` is p(y), which is summed out."""
+        if self.class_means is None:
+            return standard_normal_log_prob(z)
+        log_ratios = z @ self.class_means.T - 0.5 * self.class_means.square().sum(-1)
+        return standard_normal_log_prob(z) + (log_ratios + shares.to(z.device).log()).logsumexp(-1)
+
+    def log_weights(self, x: Tensor, q: Gaussian, log_prior: Callable[[Tensor], Tensor], samples: int) -> Tensor:
+        """log p(x, z) − log q(z|x) for draws of z, (samples, N)."""
         noise = q.noise(samples)
         z = q.transform(noise)
-        if self.class_means is None:
-            log_prior = standard_normal_log_prob(z)
-        else:
-            log_ratios = z @ self.class_means.T - 0.5 * self.class_means.square().sum(-1)
-            log_prior = standard_normal_log_prob(z) + (log_ratios + shares.log()).logsumexp(-1)
-        return self.likelihood(self.output(z), x.flatten(1))[1] + log_prior - q.log_prob_of(noise)
+        return self.likelihood(self.output(z), x.flatten(1))[1] + log_prior(z) - q.log_prob_of(noise)

@@ -1,6 +1,7 @@
 """Where to compute, and with which random numbers."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ import torch
 
 from evae.data.storage import IN_MEMORY_BYTES
 from evae.errors import EvaeError, check_range
+from evae.training.precision import has_bfloat16
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,6 +41,18 @@ def room_for_data(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] // 2
     return torch.mps.recommended_max_memory() // 4 if device.type == "mps" else IN_MEMORY_BYTES
+
+
+def training_speed(device: torch.device) -> float:
+    """Roughly, in operations per second: the share of a matrix product's rate that small convolutions keep up."""
+    side, share = (1024, 0.6) if device.type == "cpu" else (4096, 0.25)
+    matrix = torch.linspace(-1, 1, side**2, device=device).view(side, side)
+    matrix, seconds = matrix.bfloat16() if has_bfloat16(device) else matrix, []
+    for _ in range(6):
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - began)
+    return share * 2 * side**3 / min(seconds)
 
 
 def seed(number: int, device: torch.device) -> None:

@@ -1,0 +1,78 @@
+"""The recipe as a function of the budget."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import bars, noise, trainer_for
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
+
+import evae
+from evae.config import Config
+from evae.methods import growth
+from evae.methods.networks import Networks
+from evae.methods.recipe import Glimpse
+from evae.training.device import training_speed
+
+CPU = torch.device("cpu")
+PHOTOS = trainer_for(noise((30, 32, 32, 3)), np.arange(30) % 3).method.recipe
+
+
+def grown(speed=550e9, images=50_000, brightness=0.5, **options):
+    x = torch.full((2, 3, 32, 32), brightness)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(growth, "training_speed", lambda device: speed)
+        return growth.grown(replace(PHOTOS, images=images, mix=0.0), Config(**options), Glimpse(x, x, x, x), CPU)
+
+
+def test_an_hour_buys_a_wider_classifier_and_ten_minutes_do_not():
+    short, long = grown(minutes=10), grown(minutes=60)
+    assert (short.classifier_widths, short.kept, short.mix) == ((48, 96, 192), 0.7, 0)
+    assert (long.classifier_widths, long.kept, long.mix) == ((64, 128, 256), 0.85, 0.5)
+    assert grown(minutes=60, speed=100e9) == short == grown()
+
+
+def test_steps_and_small_sets_keep_their_network():
+    assert grown(steps=10**6, speed=None).classifier_widths == PHOTOS.classifier_widths
+    assert grown(minutes=600, images=5000) == replace(PHOTOS, images=5000, mix=0.0)
+
+
+def test_drawings_keep_their_recipe():
+    assert grown(minutes=60, brightness=0.0) == grown(minutes=1)
+
+
+@given(st.floats(0.01, 1e4), st.floats(1, 100), st.floats(1e10, 1e15))
+def test_more_time_never_gives_a_narrower_classifier(minutes, factor, speed):
+    assert grown(speed, minutes=minutes).classifier_widths <= grown(speed, minutes=minutes * factor).classifier_widths
+
+
+def test_the_estimate_of_a_step_is_near_pytorchs_count():
+    with FlopCounterMode(display=False) as counter:
+        Networks(PHOTOS).classifier()(torch.rand(8, 3, 32, 32))
+    per_image = counter.get_total_flops() / 10  # Two more images find the size of the features.
+    assert growth._operations_per_step(PHOTOS) == pytest.approx(4 * PHOTOS.batch_size * per_image, rel=0.1)
+
+
+def test_timing_a_device_draws_no_random_numbers():
+    before = torch.get_rng_state()
+    assert training_speed(CPU) > 0 and torch.equal(before, torch.get_rng_state())
+
+
+def test_a_grown_run_is_continued_with_its_own_networks(tmp_path, monkeypatch):
+    x, y = noise((60, 12, 12)), np.arange(60) % 3
+    monkeypatch.setattr(growth, "SMALL", 10)
+    monkeypatch.setattr(growth, "_PASSES_TO_WIDEN", 0)
+    first = evae.EVAE(minutes=0.001, width=0.25).fit(x, y, out=tmp_path, report=False)
+    second = evae.EVAE(steps=2).fit(x, y, init=tmp_path)
+    assert first.module_.recipe.classifier_widths == second.module_.recipe.classifier_widths == (24, 40, 88)
+
+
+def test_a_fitted_prior_is_inherited_until_there_are_labels(tmp_path):
+    x, y = bars(90)
+    first = evae.EVAE(steps=4, width=0.1, residual=True, latent_dim=3).fit(x, out=tmp_path, report=False)
+    assert np.isfinite(first.score_samples(x[:4])).all() and first.sample(2, prior=True).shape == (2, 12, 12)
+    assert evae.EVAE(steps=2).fit(x[:30], init=tmp_path).module_.recipe.clusters == first.module_.recipe.clusters == 5
+    assert evae.EVAE(steps=2).fit(x, y, init=tmp_path).module_.recipe.clusters == 0
