@@ -36,8 +36,8 @@ def demo(data: str, work: Path) -> None:
     print(result, result.output.splitlines()[0])
 
 
-def mnist(data: str, work: Path) -> None:
-    draws(data, work, 3, 100, 2)
+def mnist(data: str, work: Path, minutes: float = 2) -> None:
+    draws(data, work, 3, 100, minutes)
     began = time.perf_counter()
     evae("report", work / "0")
     print(f"The report: {(work / '0/report.html').stat().st_size / 1e6:.2f} MB in {time.perf_counter() - began:.1f} s")
@@ -49,8 +49,8 @@ def mnist(data: str, work: Path) -> None:
         print(f"It recognises {np.mean(hits):.4f} of the samples of draw {seed}")
 
 
-def cifar10(data: str, work: Path) -> None:
-    draws(data, work, 1, 4000, 10)
+def cifar10(data: str, work: Path, minutes: float = 10) -> None:
+    draws(data, work, 1, 4000, minutes)
 
 
 def likelihood(data: str, work: Path) -> None:
@@ -66,11 +66,10 @@ def likelihood(data: str, work: Path) -> None:
 
 
 def backbone(data: str, work: Path) -> None:
-    """On 8,000 training and 2,000 test images of CIFAR-10, which need a sixth of the time for their features."""
-    train, test = api.read(data), api.read(data, split="test").take(slice(2000))
-    train = train.take(np.random.default_rng(1).permutation(len(train))[4000:12_000])
+    """The first run also computes the features of all of CIFAR-10."""
+    train, test = api.read(data), api.read(data, split="test")
     for labels, seed in ((40, 0), (40, 1), (40, 2), (4000, 0)):
-        model = api.EVAE(backbone="dinov2-small", keep_labels=labels, steps=1500, random_state=seed).fit(train)
+        model = api.EVAE(backbone="dinov2-small", keep_labels=labels, minutes=0.75, random_state=seed).fit(train)
         print(f"{labels:,} labels, {model.summary_['seconds']:.0f} s: {1 - model.score(test):.2%} error", flush=True)
 
 
@@ -118,6 +117,8 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=tasks)
     parser.add_argument("data", nargs="?", help="a path; mnist and cifar10 are downloaded without one")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
+    parser.add_argument("--minutes", type=float, help="for mnist and cifar10")
     arguments = parser.parse_args()
+    budget = [arguments.minutes] if arguments.minutes else []
     with tempfile.TemporaryDirectory() as folder:
-        tasks[arguments.task](arguments.data or arguments.task, arguments.keep or Path(folder))
+        tasks[arguments.task](arguments.data or arguments.task, arguments.keep or Path(folder), *budget)

@@ -35,7 +35,7 @@ def sample(model: Model, count: int, label: Any, decoder: str, *, prior: bool, s
             for role, n in zip(chosen, counts, strict=True)
             if n
         }
-    return np.concatenate([_decoded(model, role, z) for role, z in latents.items()])
+    return storage.concatenate([_decoded(model, role, z) for role, z in latents.items()])
 
 
 def reconstruct(model: Model, images: np.ndarray, decoder: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from torch import Tensor
 from evae.errors import check_range
 from evae.methods.model import Model
 
-_SAMPLES_AT_ONCE = 10
+_VALUES_AT_ONCE = 2**19  # Of decoded images. More would fall out of the processor's cache.
 
 
 def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray]:
@@ -20,10 +20,10 @@ def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarra
     method = model.generative
 
     def of_batch(inputs: Tensor, x: Tensor) -> Tensor:
-        results = []
+        results, most = [], max(1, _VALUES_AT_ONCE // x.numel())
+        sizes = [min(most, samples - done) for done in range(0, samples, most)]
         for role, vae in method.vaes.items():
             q, log_prior = vae.encode(inputs), partial(method.log_prior, role)
-            sizes = [min(_SAMPLES_AT_ONCE, samples - done) for done in range(0, samples, _SAMPLES_AT_ONCE)]
             weights = torch.cat([vae.log_weights(x, q, log_prior, size) for size in sizes])
             results.append(torch.stack([weights.mean(0), weights.logsumexp(0) - math.log(samples)], 1))
         return torch.stack(results, 1)

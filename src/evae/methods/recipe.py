@@ -15,7 +15,7 @@ from evae.errors import EvaeError
 from evae.run import rebuilt
 
 _TABLE1_SIGMA = 0.2
-_FEATURE_NOISE = 1.2  # In units of the features' own deviation.
+_FEATURE_NOISE = 0.7  # In units of the features' own deviation.
 _PASSES_OVER_LABELS = 20
 SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
 _REMEMBERED_GUESSES = 2**21
@@ -184,7 +184,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         remembers=drifts and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
         mix=0.5 if features or (convolves and not traits.is_drawing(x) and (small or not colour)) else 0.0,
         vae_kind=vae_kind,
-        kept=0.7,
+        kept=1.0 if features else 0.7,
         clusters=0,
     )
     if paper:
