@@ -14,7 +14,7 @@ from evae.training.device import training_speed
 _SCALES = (8 / 3, 2, 4 / 3)
 _PASSES_TO_WIDEN = 30  # Over the images, times the square of the scale.
 _MANY_PASSES = 40
-_STEP_OVERHEAD = 0.003  # Seconds.
+_STEP_OVERHEAD = 0.01  # Seconds, for calling the step's operations from Python.
 
 
 def budget_of(config: Config, recipe: Recipe, device: torch.device) -> tuple[int | None, float | None]:
