@@ -81,7 +81,7 @@ def _tensor(array: np.ndarray) -> Tensor:
 
 
 def _resized(images: np.ndarray, space: list[int]) -> np.ndarray:
-    """What `axes.resize` gives, in a fifth of the time: each new row is summed from only the rows that count in it."""
+    """What `axes.resize` gives, several times faster: each new row is summed from only the rows that count in it."""
     first, *others = (torch.from_numpy(axes.resampling(*sides)) for sides in zip(images.shape[1:], space, strict=False))
     weights, rows = first.T.topk(int(first.count_nonzero(0).max()))
     result = storage.scratch((len(images), *space, images.shape[-1]), np.float32)
