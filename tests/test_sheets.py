@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import evae
 from evae.data import names
+from evae.data.tables import read_tables
 from evae.report import files
 
 EXPECTED = {
@@ -171,3 +172,33 @@ def test_written_cells_never_run_as_formulas_and_read_back_the_same(name):
 def test_a_byte_order_mark_is_believed_whatever_the_text(read):
     rows = [["id", "label"], *([name, "$\\frac$ 肺炎 <&>"] for name in EXPECTED)] + [["-(1) <>,'", "=1+1"]] * 50
     assert read(text(rows).encode("utf-8-sig")).classes == ["$\\frac$ 肺炎 <&>"]
+
+
+@given(st.text(st.characters(categories=["L", "N", "S"]), min_size=1, max_size=6), st.sampled_from([0, 3, 300]))
+def test_utf8_needs_no_byte_order_mark(tmp_path_factory, name, before):
+    rows = [HEADER, *([f"a/b/IM-{number}.png", "normal"] for number in range(before)), ["last.png", name]]
+    path = tmp_path_factory.mktemp("sheet") / "labels.csv"
+    path.write_bytes(text(rows).encode())
+    assert next(read_tables(path)) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_long_sheets_only_accent_counts(tmp_path, encoding):
+    rows = [HEADER, *([f"scan-{number}.png", "normal"] for number in range(12_000)), ["last.png", "lésion"]]
+    (tmp_path / "labels.csv").write_bytes(text(rows).encode(encoding))
+    assert next(read_tables(tmp_path / "labels.csv")) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("niño", "cp1252"),
+        ("épanchement", "cp1252"),
+        ("größe", "cp1252"),
+        ("пневмония", "cp1251"),
+        ("肺炎あり", "cp932"),
+    ],
+)
+def test_an_older_encoding_is_guessed_and_named(read, caplog, name, encoding):
+    assert read(text([HEADER, ["p1/007.png", name], ["p2/x.png", name]]).encode(encoding)).classes == [name]
+    assert "was read as" in caplog.text

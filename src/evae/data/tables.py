@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evae.data import limits
 from evae.errors import EvaeError
+from evae.progress import log
 
 Table = list[list[str]]
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -39,10 +40,15 @@ def _workbook(path: Path) -> Iterator[Table]:
 
 
 def _text(path: Path) -> Iterator[Table]:
-    import charset_normalizer
+    import chardet
 
-    # A sheet of file names is mostly symbols, which the usual threshold takes for a wrong encoding, even after a BOM.
-    text = str(charset_normalizer.from_path(path, threshold=1).best() or "")
+    content = path.read_bytes()
+    # To the end, since a sheet's only accent can be in its last row.
+    found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
+    encoding = found["encoding"] or "utf-8"
+    if not encoding.lower().startswith(("ascii", "utf")):
+        log.warning(f'{path} does not say how its text is encoded, and was read as {encoding}. Prefer "CSV UTF-8".')
+    text = content.decode(encoding, errors="replace")
     for delimiter in [each for each in ",;\t|" if each in text] or ",":
         try:
             yield list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
