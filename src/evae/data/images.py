@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag
 from evae.data import axes, storage
 from evae.data.preprocessing import Preprocessing
 
-_BATCH_VALUES = 2**18  # Per forward pass at prediction, which keeps activations in the processor's cache.
+_BATCH_VALUES = 2**17  # Per forward pass at prediction. Larger activations would get fresh memory pages each time.
 
 
 class Images:
@@ -63,7 +63,7 @@ class Images:
         return pixels if self.features is None else self.features[rows].to(self.device, non_blocking=True), pixels
 
     def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        step = max(1, _BATCH_VALUES * (1 if self.device.type == "cpu" else 16) // self.array[0].size)
+        step = max(1, _BATCH_VALUES * (1 if self.device.type == "cpu" else 32) // self.array[0].size)
         return (self.seen(rows[start : start + step]) for start in range(0, len(rows), step))
 
     def scaled(self, array: np.ndarray) -> Tensor:

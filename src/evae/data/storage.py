@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 IN_MEMORY_BYTES = 2**28
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**20
 
 
 def cache_folder(name: str) -> Path:
