@@ -66,3 +66,12 @@ def test_solid_shapes_are_turned_freely_only_where_the_class_is_not_a_pose():
         blocks[1, number, corner : corner + 2, *[np.s_[2:9, 4:6], np.s_[4:6, 2:9]][label]] = 1
         blocks[2, number, corner : corner + 2, 4:6, 1 + 7 * label : 4 + 7 * label] = 1
     assert [chosen(x, y).augmentation.turn > 2 for x in blocks] == [True, False, False]
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_nudged_views_are_small_shifts_that_mirror_only_where_allowed(flip):
+    x = torch.zeros(1, 1, 32, 64)
+    x[..., 10, 20] = 1
+    places = [tuple(view[0, 0].nonzero()[0].tolist()) for view in Augmentation(flip=flip, nudged=True).views(x)]
+    assert len(set(places)) == 5 + flip and sum(column > 32 for _, column in places) == 3 * flip
+    assert all(abs(row - 10) <= 2 and abs(min(column, 63 - column) - 20) <= 4 for row, column in places)

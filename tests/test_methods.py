@@ -7,7 +7,7 @@ from helpers import bars, same_weights, trainer_for
 
 import evae
 from evae.config import METHODS
-from evae.methods import REGISTRY, fixmatch
+from evae.methods import REGISTRY
 
 SMALL = {"batch_size": 16, "width": 0.25}
 VARIANTS = [{"method": name} for name in METHODS] + [
@@ -33,9 +33,8 @@ def test_the_registry_and_the_options_name_the_same_methods():
 
 
 @every_variant
-def test_each_loss_term_has_a_gradient(options, monkeypatch):
-    monkeypatch.setattr(fixmatch, "THRESHOLD", 0.0)
-    trainer = trainer_for(*few_labels(), **SMALL, **options)
+def test_each_loss_term_has_a_gradient(options):
+    trainer = trainer_for(*few_labels(), **SMALL, **options, threshold=0)
     for edge in trainer.edges[1:]:
         for _ in range(5):
             trainer._step()

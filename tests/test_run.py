@@ -93,7 +93,9 @@ def test_runs_of_released_formats_open_and_give_what_they_gave(folder):
         np.testing.assert_allclose(model.score_samples(expected["images"], 2000), expected["likelihoods"], atol=0.3)
     else:
         np.testing.assert_allclose(model.predict_proba(expected["images"]), expected["probabilities"], atol=1e-4)
-    np.testing.assert_allclose(model.reconstruct(expected["images"], "both"), expected["reconstructions"], atol=0.05)
+    if "reconstructions" in expected:
+        drawn = model.reconstruct(expected["images"], "both")
+        np.testing.assert_allclose(drawn, expected["reconstructions"], atol=0.05)
     if "oddness" in expected:
         np.testing.assert_allclose(model.outliers(expected["images"]).score, expected["oddness"], atol=0.01)
         assert model.per_class().images.sum() == 9 and set(model.figures()) >= {"map", "confusion"}

@@ -32,4 +32,12 @@ def _from_2(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
     description["recipe"] |= {"kept": 0.7, "clusters": 0}
 
 
-STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1, 2: _from_2}
+def _from_3(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    recipe = description["recipe"]
+    recipe |= {"threshold": 0.95, "noise": 0.3, "adversarial": False}
+    recipe["augmentation"]["nudged"] = False
+    if recipe["method"] == "s3c":
+        recipe["stride"] = max(1, max(recipe["shape"][1:]) // 10)
+
+
+STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1, 2: _from_2, 3: _from_3}

@@ -23,7 +23,7 @@ from evae.errors import EvaeError
 
 T = TypeVar("T")
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "run.json"
 REPORT = "report.html"
 _LOCK = ".lock"

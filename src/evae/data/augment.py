@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 ANY_TURN = 2.5  # About each axis, this spreads rotations nearly evenly.
+_NUDGES = ((1, 1), (-1, -1), (2, -1), (-1, 2))  # In 32nds of a side: each phase of a strided first layer.
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Augmentation:
     light: float = 0.0  # Brightness, contrast and colour.
     cutout: float = 0.0  # Share of a side.
     noise: float = 0.0  # Deviation, in intensities of 0-1.
+    nudged: bool = False  # Whether `views` includes slightly shifted ones.
 
     @torch.no_grad()
     def __call__(self, x: Tensor, strength: float | Tensor = 1.0) -> Tensor:
@@ -40,11 +42,12 @@ class Augmentation:
         return x
 
     def views(self, x: Tensor) -> list[Tensor]:
-        """Exact symmetries, over which predictions are averaged."""
+        """Exact symmetries and, if wanted, small shifts, over which predictions are averaged."""
         views = [x]
         if self.turn >= ANY_TURN:
             views += [x.flip(axes) for axes in itertools.combinations(range(2, x.ndim), 2)]  # Half turns.
-        return views + [view.flip(-1) for view in views if self.flip]
+        views += [view.flip(-1) for view in views if self.flip]
+        return views + [_nudged(view, by) for view, by in zip(itertools.cycle(views), _NUDGES) if self.nudged]
 
     def _moved(self, x: Tensor, strength: Tensor) -> Tensor:
         n, dims = len(x), x.ndim - 2
@@ -82,6 +85,14 @@ class Augmentation:
             near = offsets.abs() < self.cutout / 2 * strength[:, None]
             inside = inside[..., None] & near.view(len(x), *[1] * (inside.ndim - 1), side)
         return torch.where(inside, _per_image(x.flatten(1).mean(1), x), x)
+
+
+def _nudged(x: Tensor, by: tuple[int, int]) -> Tensor:
+    for axis, amount in zip((-2, -1), by, strict=True):
+        side = x.shape[axis]
+        rows = torch.arange(side, device=x.device) + amount * max(1, side // 32)
+        x = x.index_select(axis, rows.clamp(0, side - 1))
+    return x
 
 
 def _uniform(like: Tensor, *shape: int) -> Tensor:

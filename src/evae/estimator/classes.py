@@ -45,6 +45,8 @@ class Estimator(Trained, ClassifierMixin, BaseEstimator):
     consistency: bool | None = Config.consistency
     beta: float = Config.beta
     epsilon: float | None = Config.epsilon
+    threshold: float = Config.threshold
+    noise: float = Config.noise
     device: str = Config.device
     encoder: Custom = None
     decoder: Custom = None

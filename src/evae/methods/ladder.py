@@ -10,7 +10,6 @@ from evae.nets.classifiers import ConvTrunk
 from evae.nets.layers import NORM, output_shape
 from evae.training.stages import Batch, Group, Losses, Stage, Update
 
-NOISE = 0.3
 WEIGHT = 4.0
 
 
@@ -23,9 +22,8 @@ class Ladder(Classifying):
         if isinstance(trunk, nn.Sequential) and not isinstance(trunk, ConvTrunk):
             _normalise_before_activations(trunk, self.recipe.shape)
         # A `ConvTrunk` gets its input's noise after the whitening, like the authors' network.
-        self.input_noise = (
-            0 if isinstance(trunk, ConvTrunk) else NOISE * (self.recipe.pixel_variance / self.recipe.pixels) ** 0.5
-        )
+        deviation = (self.recipe.pixel_variance / self.recipe.pixels) ** 0.5
+        self.input_noise = 0 if isinstance(trunk, ConvTrunk) else self.recipe.noise * deviation
         self.top = nn.BatchNorm1d(classes, affine=False)
         self.gamma, self.beta = nn.Parameter(torch.ones(classes)), nn.Parameter(torch.zeros(classes))
         # a, b, c, d and e of a·sigmoid(bu + c) + du + e, for m and for v.
@@ -37,7 +35,7 @@ class Ladder(Classifying):
         clean = self.classifier(x)
         z, (variance, mean) = self.top(clean), torch.var_mean(clean, 0, correction=0)
         with frozen_statistics(self):
-            z_noisy = _noisy(self.top(self._noisy_pass(x)))
+            z_noisy = self._noisy(self.top(self._noisy_pass(x)))
         logits = self.gamma * (z_noisy + self.beta)
         u = batch_norm(logits.softmax(1), None, None, training=True)
         a, b, c, d, e = self.denoiser
@@ -50,12 +48,17 @@ class Ladder(Classifying):
 
     def _noisy_pass(self, x: Tensor) -> Tensor:
         activations = [module for module in self.classifier.modules() if isinstance(module, nn.ReLU)]
-        hooks = [module.register_forward_pre_hook(lambda _, inputs: _noisy(*inputs)) for module in activations]
+        hooks = [module.register_forward_pre_hook(lambda _, inputs: self._noisy(*inputs)) for module in activations]
         try:
             return self.classifier(x + self.input_noise * torch.randn_like(x))
         finally:
             for hook in hooks:
                 hook.remove()
+
+    def _noisy(self, z: Tensor) -> Tensor:
+        # Only a flat float32 tensor gets the vectorised generator, which is several times faster.
+        noise = torch.randn(z.numel(), device=z.device).to(z.dtype)
+        return z.add(noise.as_strided(z.shape, z.stride()), alpha=self.recipe.noise)
 
     def stages(self) -> list[Stage]:
         top = Group([self.gamma, self.beta, self.denoiser], "adam", 2e-2)
@@ -63,12 +66,6 @@ class Ladder(Classifying):
 
     def logits(self, x: Tensor) -> Tensor:
         return self.gamma * (self.top(self.classifier(x)) + self.beta)
-
-
-def _noisy(z: Tensor) -> Tensor:
-    # Only a flat float32 tensor gets the vectorised generator, which is several times faster.
-    noise = torch.randn(z.numel(), device=z.device).to(z.dtype)
-    return z.add(noise.as_strided(z.shape, z.stride()), alpha=NOISE)
 
 
 def _normalise_before_activations(trunk: nn.Sequential, shape: tuple[int, ...]) -> None:

@@ -20,6 +20,7 @@ _PASSES_OVER_LABELS = 20
 SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
 _REMEMBERED_GUESSES = 2**21
 _MOST_CLUSTERS = 32
+_PATCHES_A_SIDE = 14
 _OPEN_OPTIONS = (
     "batch_size", "latent_dim", "likelihood", "sigmoid", "sigma", "kernel", "update", "consistency", "epsilon",
 )  # fmt: skip
@@ -35,7 +36,7 @@ class Recipe:
     pixel_variance: float  # Summed over pixels: the scaled kernel's h_x.
     registered: bool
     augmentation: Augmentation
-    stride: int  # Of the classifier's first layer.
+    stride: int  # Of the classifier's first layer, or between S3C's patches.
     whitening_floor: float  # As a share of the pixels' variance. Weaker patterns are not amplified further.
     classifier_widths: tuple[int, ...]
     width: float
@@ -51,6 +52,8 @@ class Recipe:
     consistency: bool
     beta: float
     epsilon: float
+    threshold: float
+    noise: float
     held_out: int  # Labels.
     features: int  # Of the backbone, or 0.
     remembers: bool  # Whether guesses are averaged over the run.
@@ -58,6 +61,7 @@ class Recipe:
     vae_kind: str  # "dense", "conv" or "residual".
     kept: float  # Share of a batch's guesses that are trained on.
     clusters: int  # Gaussians of the prior that is fitted without labels, or 0 for N(0, I).
+    adversarial: bool  # Whether guesses must also hold along each image's worst direction.
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Recipe":
@@ -163,7 +167,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         pixel_variance=variance,
         registered=registered,
         augmentation=augmentation,
-        stride=stride,
+        stride=max(1, side // _PATCHES_A_SIDE) if config.method == "s3c" else stride,
         whitening_floor=floor,
         classifier_widths=tuple(max(8, round(width * config.width)) for width in widths),
         width=config.width,
@@ -179,6 +183,8 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         consistency=True,
         beta=config.beta,
         epsilon=0.2 * math.sqrt(glimpse.inputs.var(0, correction=0).sum()),
+        threshold=config.threshold,
+        noise=config.noise,
         held_out=facts.held_out,
         features=features,
         remembers=drifts and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
@@ -186,6 +192,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         vae_kind=vae_kind,
         kept=1.0 if features else 0.7,
         clusters=0,
+        adversarial=False,
     )
     if paper:
         recipe = replace(

@@ -20,6 +20,7 @@ UNITS = 192
 ITERATIONS = 4
 DAMPING = 0.5
 GRID = 3
+PENALTY = 2.0  # On the SVM's squared weights, per standardised feature, against the summed loss.
 
 
 class S3C(Method):
@@ -30,7 +31,7 @@ class S3C(Method):
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks)
         channels, *space = self.recipe.shape
-        self.size, self.stride = min(PATCH, *space), max(1, max(space) // 10)
+        self.size, self.stride = min(PATCH, *space), self.recipe.stride
         values, units = channels * self.size ** len(space), round(UNITS * self.recipe.width)
         self.register_buffer("patch_mean", torch.zeros(values))
         self.register_buffer("whitening", torch.eye(values))
@@ -96,9 +97,10 @@ class S3C(Method):
         """The one-against-all SVM with a squared hinge, in its primal form."""
         signs = 2 * functional.one_hot(batch.labels, self.recipe.classes) - 1
         margins = signs * self.svm(self.embed(batch.labelled)).float()
+        weight = self.svm.get_parameter("1.weight")
         return {
             "hinge": (1 - margins).relu().square().sum(1).mean(),
-            "weights": self.svm[1].weight.square().sum() * 100 / sum(self.recipe.label_counts),  # type: ignore[operator]
+            "weights": PENALTY * weight.shape[1] * weight.square().sum() / sum(self.recipe.label_counts),
         }
 
     def stages(self) -> list[Stage]:

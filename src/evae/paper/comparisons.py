@@ -14,6 +14,7 @@ SEMI_SUPERVISED = ("s3c", "ladder", "vat", "vat-entmin", "mean-teacher", "saas",
 SEEDS = 3
 MNIST_MINUTES = 0.75
 CIFAR_MINUTES = 4.0
+CIFAR_OPTIONS: dict[str, dict[str, Any]] = {"fixmatch": {"threshold": 0.7}, "ladder": {"noise": 0.05}}
 ABLATION_STEPS = 1500
 ABLATION: dict[str, dict[str, Any]] = {
     "Labels only": {"method": "supervised"},
@@ -57,7 +58,7 @@ def baselines(lab: Lab) -> str:
     """Every method on CIFAR-10 with 4,000 labels, for the same time."""
     methods, seeds = (*LABELS_ONLY, *SEMI_SUPERVISED, "evae"), lab.seeds(SEEDS)
     configs = [
-        lab.config(method=name, keep_labels=4000, minutes=CIFAR_MINUTES, seed=seed)
+        lab.config(method=name, keep_labels=4000, minutes=CIFAR_MINUTES, seed=seed, **CIFAR_OPTIONS.get(name, {}))
         for name in methods
         for seed in seeds
     ]
