@@ -13,7 +13,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import evae
 from evae.config import Config
-from evae.estimator.classes import Estimator
 from evae.methods import growth
 from evae.methods.networks import Networks
 from evae.methods.recipe import Glimpse
@@ -34,7 +33,7 @@ def test_an_hour_buys_a_wider_classifier_and_ten_minutes_do_not():
     short, long = grown(minutes=10), grown(minutes=60)
     assert (short.classifier_widths, short.kept, short.mix) == ((48, 96, 192), 0.7, 0)
     assert (long.classifier_widths, long.kept, long.mix) == ((64, 128, 256), 0.85, 0.5)
-    assert long.augmentation.nudged and not short.augmentation.nudged and not long.adversarial
+    assert long.augmentation.nudged and not short.augmentation.nudged
     assert grown(minutes=60, speed=100e9) == short == grown()
 
 
@@ -43,27 +42,13 @@ def test_steps_and_small_sets_keep_their_network():
     assert grown(minutes=600, images=5000) == replace(PHOTOS, images=5000, mix=0.0)
 
 
-def test_drawings_grow_an_adversary_and_nothing_wider():
-    assert grown(minutes=1, brightness=0.0) == grown(minutes=1)
-    assert grown(minutes=60, brightness=0.0) == replace(grown(minutes=1), kept=0.85, adversarial=True)
+def test_drawings_keep_their_recipe():
+    assert grown(minutes=60, brightness=0.0) == grown(minutes=1)
 
 
-@pytest.fixture
-def always_grown(monkeypatch):
-    for name in ("SMALL", "_MANY_PASSES", "_PASSES_OVER_DRAWINGS"):
-        monkeypatch.setattr(growth, name, 0)
-
-
-@pytest.mark.parametrize("method", ["evae", "consistency"])
-def test_drawings_are_learned_with_the_adversary(always_grown, method):
-    (x, y), (test_x, test_y) = bars(120), bars(60, seed=1)
-    model = Estimator.from_config(Config(method=method, steps=60, width=0.25, batch_size=32, keep_labels=12))
-    model.fit((x > 127).astype(np.uint8), y)
-    assert any(row.get("adversarial", 0) > 0 for row in model.history_)
-    assert model.score((test_x > 127).astype(np.uint8), test_y) > 0.9
-
-
-def test_nudged_predictions_are_saved_and_exported(always_grown, tmp_path):
+def test_nudged_predictions_are_saved_and_exported(monkeypatch, tmp_path):
+    monkeypatch.setattr(growth, "SMALL", 0)
+    monkeypatch.setattr(growth, "_MANY_PASSES", 0)
     x, y = noise((30, 12, 14)), np.arange(30) % 3
     model = evae.EVAE(steps=10, width=0.1).fit(x, y, out=tmp_path / "run", report=False)
     assert model.module_.recipe.augmentation.nudged

@@ -50,7 +50,7 @@ class Config:
     flip: bool | None = _option(None, "Whether a mirrored image keeps its class.", bool)
     consistency: bool | None = _option(None, "Train the EVAE's classifier on its confident guesses too.", bool)
     beta: float = _option(1.0, "Weight of the KL term of `vae`.", float, (0, 1000))
-    epsilon: float | None = _option(None, "Length of an adversarial perturbation, as in `vat`.", float, (1e-6, 1000))
+    epsilon: float | None = _option(None, "Length of the perturbation of `vat`.", float, (1e-6, 1000))
     threshold: float = _option(0.95, "Confidence from which `fixmatch` trains on a guess.", float, (0, 1))
     noise: float = _option(0.3, "Deviation of the noise in each layer of `ladder`.", float, (0, 10))
     device: str = _option("auto", "auto, cpu, cuda, cuda:N or mps.")

@@ -34,7 +34,7 @@ def _from_2(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
 
 def _from_3(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
     recipe = description["recipe"]
-    recipe |= {"threshold": 0.95, "noise": 0.3, "adversarial": False}
+    recipe |= {"threshold": 0.95, "noise": 0.3}
     recipe["augmentation"]["nudged"] = False
     if recipe["method"] == "s3c":
         recipe["stride"] = max(1, max(recipe["shape"][1:]) // 10)

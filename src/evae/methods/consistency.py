@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot, pad
 
-from evae.methods.method import Classifying, frozen_statistics
+from evae.methods.method import Classifying
 from evae.methods.networks import Networks
 from evae.methods.supervised import Supervised
 from evae.methods.trial import Trial
-from evae.methods.vat import XI_SHARE, divergence, worst_direction
 from evae.nets.classifiers import Classifier
 from evae.nets.whitening import VoxelWhitening
 from evae.training.stages import Batch, HeldOut, Losses, Stage
@@ -48,7 +47,6 @@ class Consistency(Supervised):
     def taught(self, batch: Batch, progress: float, guesses: Tensor | None) -> Losses:
         if guesses is None:
             return super().taught(batch, progress, None)
-        adversarial = {"adversarial": self._adversarial(batch.images, guesses)} if self.recipe.adversarial else {}
         split, classes, labelled = len(batch.labels), len(self.shares), batch.known >= 0
         guesses = self._for_the_datas_shares(self._remembered(guesses, batch.rows, progress))
         guesses = one_hot(batch.known.clamp(min=0), classes).where(labelled[:, None], guesses)
@@ -65,18 +63,7 @@ class Consistency(Supervised):
         if self.recipe.mix:
             x, targets, offsets = _mixed(self.recipe.mix, x, targets, offsets)
         losses = cross_entropy(self.classifier(x) + offsets, targets, reduction="none") / len(x)
-        return {"labels": losses[:split].sum(), "consistency": losses[split:].sum()} | adversarial
-
-    def _adversarial(self, x: Tensor, guesses: Tensor) -> Tensor:
-        """VAT's loss, on half of the batch. It also reaches the images whose guesses are too unsure to be kept."""
-        count, epsilon = max(2, len(x) // 2), self.recipe.epsilon
-        x, target = x[:count], guesses[:count].clamp(min=1e-9).log()
-
-        def student(x: Tensor) -> Tensor:
-            return self.classifier(x) * self.sharpening
-
-        with frozen_statistics(self.classifier):
-            return divergence(target, student(x + epsilon * worst_direction(student, x, target, XI_SHARE * epsilon)))
+        return {"labels": losses[:split].sum(), "consistency": losses[split:].sum()}
 
     def _remembered(self, guesses: Tensor, rows: Tensor, progress: float) -> Tensor:
         """The mean of each image's guesses so far.

@@ -14,7 +14,6 @@ from evae.training.device import training_speed
 _SCALES = (8 / 3, 2, 4 / 3)
 _PASSES_TO_WIDEN = 30  # Over the images, times the square of the scale.
 _MANY_PASSES = 40
-_PASSES_OVER_DRAWINGS = 10  # From here, more of the same steps gain nothing on them.
 _STEP_OVERHEAD = 0.01  # Seconds, for calling the step's operations from Python.
 
 
@@ -32,7 +31,7 @@ def budget_of(config: Config, recipe: Recipe, device: torch.device) -> tuple[int
 def grown(recipe: Recipe, config: Config, glimpse: Glimpse, device: torch.device) -> Recipe:
     """Minutes can buy a wider classifier. Steps never do, and depend on no timing, so that they stay repeatable."""
     convolves = len(recipe.shape) == 3 and not (recipe.paper or recipe.features or recipe.registered)
-    if not (convolves and recipe.classes and recipe.images > SMALL):
+    if not (convolves and recipe.classes and recipe.images > SMALL) or is_drawing(glimpse.images):
         return recipe
     steps, minutes = budget_of(config, recipe, device)
     speed = training_speed(device) if minutes else math.inf
@@ -41,8 +40,6 @@ def grown(recipe: Recipe, config: Config, glimpse: Glimpse, device: torch.device
         count = steps or 60 * (minutes or 0) / (_STEP_OVERHEAD + _operations_per_step(candidate) / speed)
         return count * recipe.batch_size / recipe.images
 
-    if is_drawing(glimpse.images):
-        return replace(recipe, kept=0.85, adversarial=True) if passes(recipe) >= _PASSES_OVER_DRAWINGS else recipe
     for scale in _SCALES if minutes else ():
         wider = replace(
             recipe, classifier_widths=tuple(8 * round(each * scale / 8) for each in recipe.classifier_widths)

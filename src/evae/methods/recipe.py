@@ -61,7 +61,6 @@ class Recipe:
     vae_kind: str  # "dense", "conv" or "residual".
     kept: float  # Share of a batch's guesses that are trained on.
     clusters: int  # Gaussians of the prior that is fitted without labels, or 0 for N(0, I).
-    adversarial: bool  # Whether guesses must also hold along each image's worst direction.
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Recipe":
@@ -192,7 +191,6 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         vae_kind=vae_kind,
         kept=1.0 if features else 0.7,
         clusters=0,
-        adversarial=False,
     )
     if paper:
         recipe = replace(

@@ -1,7 +1,5 @@
 """Virtual adversarial training (Miyato et al., 2018), alone and with entropy minimisation."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div, normalize
@@ -10,7 +8,6 @@ from evae.methods.method import Averaging, entropy, frozen_statistics
 from evae.training.stages import Batch, Losses
 
 PAPER_XI = 1e-4
-XI_SHARE = 0.25  # Of ε.
 
 
 class VAT(Averaging):
@@ -25,13 +22,15 @@ class VAT(Averaging):
         return losses | {"entropy": entropy(clean)} if self.minimises_entropy else losses
 
     def adversary(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The clean logits, and the perturbation of length ε that changes them most."""
+        """The clean logits, and the perturbation of length ε that changes them most, after one power iteration."""
         # The paper's ξ vanishes in bfloat16, so it costs two passes in float32. By default ξ is large enough not to.
-        xi = PAPER_XI if self.recipe.paper else XI_SHARE * self.recipe.epsilon
+        xi = PAPER_XI if self.recipe.paper else self.recipe.epsilon / 4
         with torch.autocast(x.device.type, enabled=False) if self.recipe.paper else torch.enable_grad():
             with torch.set_grad_enabled(self.minimises_entropy):
                 clean = self.classifier(x)
-            return clean, self.recipe.epsilon * worst_direction(self.classifier, x, clean.detach(), xi)
+            probe = (xi * unit(torch.randn_like(x))).requires_grad_()
+            (gradient,) = torch.autograd.grad(divergence(clean.detach(), self.classifier(x + probe)), probe)
+        return clean, self.recipe.epsilon * unit(gradient)
 
     def batch_sizes(self) -> tuple[int, int]:
         return self.recipe.batch_size, max(2, self.recipe.batch_size // 2)  # The labels have a pass of their own.
@@ -39,13 +38,6 @@ class VAT(Averaging):
 
 class VATEntMin(VAT):
     minimises_entropy = True
-
-
-def worst_direction(network: Callable[[Tensor], Tensor], x: Tensor, target: Tensor, xi: float) -> Tensor:
-    """Of unit length, after one power iteration."""
-    probe = (xi * unit(torch.randn_like(x))).requires_grad_()
-    (gradient,) = torch.autograd.grad(divergence(target, network(x + probe)), probe)
-    return unit(gradient)
 
 
 def divergence(target: Tensor, logits: Tensor) -> Tensor:
