@@ -1,7 +1,9 @@
-PYTHON ?= python3
-BIN := .venv/bin
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
+SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := .venv/$(SCRIPTS)
+LOWEST := .venv-lowest/$(SCRIPTS)
 
-.PHONY: install demo test lint release
+.PHONY: install demo test test-lowest lint release
 
 install: .venv/installed
 
@@ -15,6 +17,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2
+
+# The tests, with each dependency at the lower bound that pyproject.toml declares.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+)",$$/\1==\2/p' pyproject.toml > .venv-lowest/lowest.txt
+	$(LOWEST)/pip install --quiet -c .venv-lowest/lowest.txt -e ".[dev]"
+	$(LOWEST)/pytest -n 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -55,6 +55,12 @@ def labels_by_id(data):
     return {id: data.classes[label] if label >= 0 else None for id, label in zip(data.ids, data.labels, strict=True)}
 
 
+def write_sheet(path, header, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header.split(","), *rows])
+    return path
+
+
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

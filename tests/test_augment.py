@@ -75,3 +75,29 @@ def test_nudged_views_are_small_shifts_that_mirror_only_where_allowed(flip):
     places = [tuple(view[0, 0].nonzero()[0].tolist()) for view in Augmentation(flip=flip, nudged=True).views(x)]
     assert len(set(places)) == 5 + flip and sum(column > 32 for _, column in places) == 3 * flip
     assert all(abs(row - 10) <= 2 and abs(min(column, 63 - column) - 20) <= 4 for row, column in places)
+
+
+def strokes(most_slant, count=400):
+    """A thick or a thin upright stroke on a black ground."""
+    random, y = np.random.default_rng(0), np.arange(count) % 2
+    rows, columns = np.mgrid[-1:1:24j, -1:1:24j]
+    slant, place, length = random.uniform(-1, 1, (3, count, 1, 1))
+    across = columns - most_slant * (slant * rows + place / 2)
+    x = (np.abs(across) < 0.1 + 0.3 * y[:, None, None]) & (np.abs(rows) < 0.7 + 0.2 * length)
+    return x * random.uniform(0.8, 1, (count, 1, 1)) + 0.3 * x * random.random(x.shape), y
+
+
+def test_images_are_turned_about_as_far_as_they_vary_whatever_their_ground():
+    upright, slanted = (chosen(*strokes(slant)).augmentation for slant in (0, 0.8))
+    assert upright.turn < 0.6 * slanted.turn and upright.shift < 0.6 * slanted.shift
+    assert max(upright.warped, slanted.warped) <= 0.75
+
+
+def test_brightness_is_barely_changed_where_it_is_the_class():
+    x, y = textures(300)[..., 0], np.arange(300) % 3
+    assert chosen(x + 0.08 * y[:, None, None], y).augmentation.light < 0.5 * chosen(x, y).augmentation.light
+
+
+def test_a_scan_on_a_black_ground_is_not_taken_for_a_solid_shape():
+    x = np.pad(np.random.default_rng(0).random((40, 4, 4, 4)), ((0, 0), *[(4, 4)] * 3))
+    assert chosen(x, np.arange(40) % 2).augmentation.turn < 1

@@ -61,7 +61,6 @@ def test_sample_and_interpolate(run_cli, trained, arrays, tmp_path):
     run_cli("sample", run, "--out", "files", "-n", 3, "--label", 1, "--decoder", "scaffold")
     written = [np.asarray(Image.open(path)) for path in sorted((tmp_path / "files").iterdir())]
     np.testing.assert_array_equal(written, model.sample(3, 1, "scaffold").round())
-    assert "already exists" in run_cli("sample", run, "--out", "files", "-n", 3, fails=True)
     run_cli("sample", run, "--out", "grid.png", "-n", 9)
     assert Image.open("grid.png").size == (188, 188)
     for name in ("i.png", "i.gif"):
@@ -80,7 +79,7 @@ def test_a_folder_from_check_to_prediction(run_cli, tmp_path):
     assert [found["blank"]] == found["duplicates"] == [["unlabelled/a.png", "unlabelled/b.png"]]
     assert Image.open("evae-check.png").height > 200
     run_cli("fit", "scans", "--out", "run", *TINY)
-    assert list(json.loads((tmp_path / "run/run.json").read_text())["data"]["skipped"]) == ["größe/bad.png"]
+    assert list(json.loads(next(tmp_path.glob("run/records-*")).read_text())["skipped"]) == ["größe/bad.png"]
     run_cli("predict", "run", "scans", "--out", "p.csv")
     rows = {row["id"]: row for row in read_csv(tmp_path / "p.csv")}
     assert len(rows) == 15 and rows["größe/bad.png"]["label"].startswith("unreadable: ")

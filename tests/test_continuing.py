@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import bars, same_weights
+from sklearn.base import clone
 
 import evae
 
@@ -73,3 +74,29 @@ def test_a_sheet_may_spell_an_earlier_class_differently(two_classes, tmp_path):
     (tmp_path / "new.csv").write_text("id,label\n147,LEVEL\n149,-1\n")
     model = evae.EVAE(steps=3).fit(evae.read(tmp_path / "x.npy", labels=tmp_path / "new.csv"), init=two_classes)
     assert model.classes_.tolist() == ["-1", "LEVEL", "upright"] and model.module_.recipe.label_counts == (1, 16, 15)
+
+
+@pytest.mark.parametrize("how", [("--init", "first", "--out", "second"), ("--resume", "--out", "first")])
+def test_an_option_counts_as_given_even_if_it_equals_its_default(run_cli, how):
+    np.savez("bars.npz", images=X[:12], labels=Y[:12])
+    run_cli("fit", "bars.npz", "--out", "first", "--steps", 1, "--width", 0.1, "--alpha", 0)
+    assert "width=0.1" in run_cli("fit", "bars.npz", *how, "--width", 1, fails=True)
+    assert "--slices" in run_cli("fit", "bars.npz", *how, "--slices", fails=True)
+    if how[0] == "--resume":
+        assert "alpha=0" in run_cli("fit", "bars.npz", *how, "--alpha", "align", fails=True)
+    else:
+        run_cli("fit", "bars.npz", *how, "--alpha", "align", "--steps", 1)
+        assert (evae.load("second").alpha, evae.load("second").width) == ("align", 0.1)
+
+
+def test_a_keyword_counts_as_given_too_and_a_clone_knows_which_were(two_classes):
+    with pytest.raises(evae.EvaeError, match=r"width=0\.5"):
+        evae.EVAE(steps=1, width=1.0).fit(X, Y, init=two_classes)
+    assert clone(evae.EVAE(steps=1)).fit(X, NAMES[Y], init=two_classes).model_.config.width == 0.5
+
+
+def test_an_unfinished_run_of_format_4_is_resumed(tmp_path):
+    run = shutil.copytree(Path(__file__).parent / "released/4-unfinished", tmp_path / "run")
+    x, y = bars(120)
+    model = evae.EVAE().fit(x, np.where(np.arange(120) < 45, y, -1), out=run, resume=True, report=False)
+    assert model.summary_["steps"] == 60 and model.score(x, y) > 0.6

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import evae
-from evae.data import axes, decoding, images, limits, stacking, storage
+from evae.data import axes, images, limits, storage
+from evae.data.io import decoding, stacking
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/"])
@@ -82,12 +83,6 @@ def test_a_tiff_with_pages_of_several_sizes_says_what_was_read(tmp_path):
     data = evae.read(tmp_path)
     assert data.images.shape == (1, 2, 8, 8, 3) and data.images[0, 1, 0, 0].tolist() == [0, 128, 0]
     assert "a.tif" in data.notes[0]
-
-
-def test_eight_bit_pictures_among_deep_ones_share_their_range(tmp_path):
-    for name, pixels in (("a", noise()), ("b", noise().astype(np.uint16) * 257), ("c", noise())):
-        save_image(tmp_path / f"{name}.png", pixels)
-    np.testing.assert_array_equal(evae.read(tmp_path).images, [noise().astype(np.uint16) * 257] * 3)
 
 
 @pytest.mark.parametrize(

@@ -15,18 +15,16 @@ import evae
 from evae.config import Config
 from evae.methods import growth
 from evae.methods.networks import Networks
-from evae.methods.recipe import Glimpse
 from evae.training.device import training_speed
 
 CPU = torch.device("cpu")
 PHOTOS = trainer_for(noise((30, 32, 32, 3)), np.arange(30) % 3).method.recipe
 
 
-def grown(speed=550e9, images=50_000, brightness=0.5, **options):
-    x = torch.full((2, 3, 32, 32), brightness)
+def grown(speed=550e9, images=50_000, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(growth, "training_speed", lambda device: speed)
-        return growth.grown(replace(PHOTOS, images=images, mix=0.0), Config(**options), Glimpse(x, x, x, x), CPU)
+        return growth.grown(replace(PHOTOS, images=images, mix=0.0), Config(**options), CPU)
 
 
 def test_an_hour_buys_a_wider_classifier_and_ten_minutes_do_not():
@@ -40,10 +38,6 @@ def test_an_hour_buys_a_wider_classifier_and_ten_minutes_do_not():
 def test_steps_and_small_sets_keep_their_network():
     assert grown(steps=10**6, speed=None).classifier_widths == PHOTOS.classifier_widths
     assert grown(minutes=600, images=5000) == replace(PHOTOS, images=5000, mix=0.0)
-
-
-def test_drawings_keep_their_recipe():
-    assert grown(minutes=60, brightness=0.0) == grown(minutes=1)
 
 
 def test_nudged_predictions_are_saved_and_exported(monkeypatch, tmp_path):

@@ -8,36 +8,11 @@ import pydicom
 import pytest
 from helpers import labels_by_id, noise, read_csv
 from pydicom import uid
+from scans import STORED, VOLUME, dicom, nifti, series
 
 import evae
 
 TINY = ("--steps", 2, "--batch-size", 4, "--width", 0.1)
-STORED = noise((8, 10), dtype=np.uint16, high=4096)
-VOLUME = noise((6, 8, 10), dtype=np.uint16, high=4096)
-
-
-def dicom(path, pixels=STORED, photometric="MONOCHROME2", syntax=None, **header):
-    file = pydicom.Dataset()
-    file.file_meta = pydicom.dataset.FileMetaDataset()
-    file.SOPClassUID, file.PatientName, file.PatientID = uid.CTImageStorage, "Secret^Name", "secret-id"
-    file.set_pixel_data(pixels, photometric, 8 if pixels.dtype == np.uint8 else 12)
-    file.update(header)
-    if syntax:
-        file.compress(syntax)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file.save_as(path, enforce_file_format=True)
-
-
-def series(folder, volume=VOLUME, **header):
-    """Axial slices whose names are out of order."""
-    header |= {"SeriesInstanceUID": uid.generate_uid(), "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
-    for height, name in enumerate("cafbed"):
-        dicom(folder / name, volume[height], ImagePositionPatient=[0, 0, 3 * height], PixelSpacing=[1, 2], **header)
-
-
-def nifti(path, voxels, affine=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4) if affine is None else affine), path)
 
 
 @pytest.mark.parametrize(
@@ -62,15 +37,6 @@ def test_dicom_colour(tmp_path):
         tables[f"{colour}PaletteColorLookupTableData"] = np.array([0, top], "<u2").tobytes()
     dicom(tmp_path / "2.dcm", np.ones((8, 8), np.uint8), "PALETTE COLOR", **tables)
     np.testing.assert_allclose(evae.read(tmp_path).images[:, 0, 0], [[255, 0, 0]] * 2, atol=2)
-
-
-def test_a_missing_decoder_is_named(tmp_path):
-    dicom(tmp_path / "a.dcm", syntax=uid.RLELossless)
-    file = pydicom.dcmread(tmp_path / "a.dcm")
-    file.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
-    file.save_as(tmp_path / "a.dcm")
-    with pytest.raises(evae.EvaeError, match="pip install"):
-        evae.read(tmp_path)
 
 
 def test_series_and_frames_are_ordered_by_position_and_agree_with_nifti(tmp_path):
@@ -178,6 +144,6 @@ def test_hidden_labels_do_not_decide_whether_runs_are_standardised(tmp_path):
         (tmp_path / "labels.csv").write_text("\n".join(["id,label", hidden, *rows[1:]]))
         data = evae.read(tmp_path, labels=tmp_path / "labels.csv")
         model = evae.Baseline("supervised", keep_labels=2, steps=1, batch_size=4).fit(data).model_
-        assert not model.taught(data.reread(model.preprocessing.file_reading))[0]
+        assert not model.taught(data.reread(model.preprocessing.reading))[0]
         results.add((data.reading.standardise, model.preprocessing.reading.standardise))
     assert results == {(True, False), (False, False)}

@@ -16,8 +16,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evae
-from evae.data import named, splits, storage
+from evae.data import splits, storage
 from evae.data.dataset import from_arrays
+from evae.data.io import named
 
 X, Y = bars(9)
 

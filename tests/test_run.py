@@ -87,12 +87,16 @@ def test_a_refused_fit_leaves_no_folder(tmp_path):
 
 
 @pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("released").glob("*/")), ids=lambda path: path.name)
-def test_runs_of_released_formats_open_and_give_what_they_gave(folder):
+def test_runs_of_released_formats_open_and_give_what_they_gave(folder, monkeypatch):
+    monkeypatch.chdir(folder)  # A stored backbone is named by a relative path.
+    monkeypatch.setattr("evae.methods.features.has_bfloat16", lambda device: False)
     model, expected = evae.load(folder), np.load(folder / "expected.npz")
     if "likelihoods" in expected:
         np.testing.assert_allclose(model.score_samples(expected["images"], 2000), expected["likelihoods"], atol=0.3)
     else:
         np.testing.assert_allclose(model.predict_proba(expected["images"]), expected["probabilities"], atol=1e-4)
+    if (folder / "scans").exists():
+        np.testing.assert_allclose(model.predict_proba(evae.read("scans")), expected["probabilities"], atol=1e-4)
     if "reconstructions" in expected:
         drawn = model.reconstruct(expected["images"], "both")
         np.testing.assert_allclose(drawn, expected["reconstructions"], atol=0.05)

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import evae
 from evae.data import names
-from evae.data.tables import read_tables
-from evae.report import files
+from evae.data.sheets.tables import read_tables
+from evae.report import spreadsheets
 
 EXPECTED = {
     "p1/007.png": "Tumor",
@@ -164,7 +164,7 @@ def test_a_sheet_for_an_array(tmp_path):
 
 @given(st.text(st.characters(codec="utf-8"), max_size=12))
 def test_written_cells_never_run_as_formulas_and_read_back_the_same(name):
-    cell = files.cell(name)
+    cell = spreadsheets.cell(name)
     assert not cell.lstrip(" ").startswith(names.FORMULA_STARTS) or names.as_number(cell) is not None
     assert names.folded(cell) == names.folded(name)
 
@@ -179,14 +179,14 @@ def test_utf8_needs_no_byte_order_mark(tmp_path_factory, name, before):
     rows = [HEADER, *([f"a/b/IM-{number}.png", "normal"] for number in range(before)), ["last.png", name]]
     path = tmp_path_factory.mktemp("sheet") / "labels.csv"
     path.write_bytes(text(rows).encode())
-    assert next(read_tables(path)) == rows
+    assert [*next(read_tables(path)).values()] == rows
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_a_long_sheets_only_accent_counts(tmp_path, encoding):
     rows = [HEADER, *([f"scan-{number}.png", "normal"] for number in range(12_000)), ["last.png", "lésion"]]
     (tmp_path / "labels.csv").write_bytes(text(rows).encode(encoding))
-    assert next(read_tables(tmp_path / "labels.csv")) == rows
+    assert [*next(read_tables(tmp_path / "labels.csv")).values()] == rows
 
 
 @pytest.mark.parametrize(

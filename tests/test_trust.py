@@ -12,6 +12,7 @@ import evae
 from evae.analysis.classification import calibration_error, interval
 from evae.data import holdout, splits
 from evae.data.dataset import Dataset, from_arrays
+from evae.methods.alignment import DistributionAlignment
 from evae.methods.consistency import Consistency
 from evae.methods.trial import Trial, best_sharpness
 from evae.nets.classifiers import Classifier
@@ -98,7 +99,7 @@ def test_the_datas_own_class_shares_are_found_from_equal_labels():
     x, y = bars(900)
     rows = np.r_[:30, np.flatnonzero((y == 0) | (np.arange(900) % 24 < 3))[30:]]
     model = evae.Baseline("consistency", steps=300, **SMALL).fit(x[rows], np.where(rows < 30, y[rows], -1))
-    np.testing.assert_allclose(model.module_.seen_shares, np.bincount(y[rows]) / len(rows), atol=0.1)
+    np.testing.assert_allclose(model.module_.alignment.priors, np.bincount(y[rows]) / len(rows), atol=0.1)
     assert model.score(*bars(90, seed=1)) > 0.95
 
 
@@ -133,11 +134,33 @@ def test_intervals_are_wilsons_and_copies_within_a_group_add_nothing(count, shar
     np.testing.assert_allclose(interval(right.repeat(7), np.arange(count).repeat(7)), expected, atol=1e-3)
 
 
-def test_guesses_that_say_little_do_not_move_the_class_shares():
-    x, y = bars(120)
-    method = trainer_for(x, np.where(np.arange(120) < 30, y == 0, -1), method="consistency", **SMALL).method
-    flat = torch.tensor([0.55, 0.45]) + torch.linspace(-0.05, 0.05, 64)[:, None] * torch.tensor([1, -1])
+def test_pseudo_labels_that_say_little_do_not_move_the_class_priors():
+    alignment = DistributionAlignment(torch.tensor([2 / 3, 1 / 3]))
+    flat = torch.tensor([0.62, 0.38]) + torch.linspace(-0.05, 0.05, 64)[:, None] * torch.tensor([1, -1])
     for _ in range(300):
-        targets = method._for_the_datas_shares(flat)
-    np.testing.assert_allclose(method.seen_shares, [2 / 3, 1 / 3], atol=0.02)
+        targets = alignment(flat)
+    np.testing.assert_allclose(alignment.priors, [2 / 3, 1 / 3], atol=0.02)
     assert targets[:, 0].std() > 2 * flat[:, 0].std()
+
+
+@pytest.mark.parametrize("drift", [2.0, 4.0])
+def test_a_class_that_begins_to_swallow_another_is_pushed_back(drift):
+    torch.manual_seed(0)
+    alignment, truth, right = DistributionAlignment(torch.full((4,), 0.25)), torch.arange(128) % 4, []
+    for step in range(500):
+        logits = 4 * torch.nn.functional.one_hot(truth) + 0.5 * torch.randn(128, 4)
+        logits[:, 0] += drift * min(1, max(0, step - 100) / 200) * torch.where(truth == 1, 1.0, 0.5)
+        targets = alignment(logits.softmax(1))
+        right.append((targets.argmax(1) == truth).float().mean())
+    assert targets.mean(0).max() < 0.33 and targets.mean(0).min() > 0.18 and np.mean(right[-50:]) > 0.95
+
+
+def test_many_labels_come_before_the_vaes():
+    trainer = trainer_for(*half_labelled(900), **SMALL)
+    before = trainer.method.base.posterior.moments.weight.clone()
+    trainer.position.step = 1
+    for _ in range(5):
+        trainer._step()
+    assert torch.equal(before, trainer.method.base.posterior.moments.weight)
+    trainer._step()
+    assert not torch.equal(before, trainer.method.base.posterior.moments.weight)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from evae.data.reading import read
     from evae.estimator.classes import EVAE, Baseline, load
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["EVAE", "Baseline", "Dataset", "EvaeError", "load", "read"]
 
 # Imported on first use, so that `evae --help` does not wait for PyTorch.

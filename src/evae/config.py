@@ -3,9 +3,11 @@
 import dataclasses
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from evae.errors import EvaeError, check_choice, check_range
+
+T = TypeVar("T")
 
 METHODS = (
     "evae", "vae", "supervised", "consistency", "fixmatch",
@@ -68,10 +70,34 @@ class Config:
             raise EvaeError("The paper preset has Table 1's encoders, so it takes no backbone.")
 
 
+class _UnsetInt(int):
+    pass
+
+
+class _UnsetFloat(float):
+    pass
+
+
+class _UnsetStr(str):
+    pass
+
+
+_UNSET = {int: _UnsetInt, float: _UnsetFloat, str: _UnsetStr}
+
+
+def unset(default: T) -> T:
+    """Equal to the default, and yet told apart from the same value given by the user, even in a copy."""
+    return cast(T, _UNSET[type(default)](default))
+
+
+def is_given(value: object) -> bool:
+    return value is not None and type(value) not in _UNSET.values()
+
+
 def parse_alpha(value: Any) -> float | str:
     """A number, or text that `alpha_ratio` understands."""
     if isinstance(value, str) and value in ALPHA_RATIOS:
-        return value
+        return str(value)
     relative = isinstance(value, str) and value.endswith("c")
     try:
         number = float(value[:-1] if relative else value)

@@ -40,4 +40,31 @@ def _from_3(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
         recipe["stride"] = max(1, max(recipe["shape"][1:]) // 10)
 
 
-STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    prep = description["preprocessing"]
+    reading, channels = prep["reading"], prep["shape"][0]
+    space = list(prep["given_shape"])
+    if len(space) == len(prep["shape"]):
+        space = space[:-1] if space[-1] == channels else space[1:]
+    low, high = (0, prep["white"]) if prep["white"] else (prep["low"], prep["high"])
+    units = {"dtype": "float32", "low": -1e30, "high": 1e30}  # Standardised volumes say nothing of their files' units.
+    prep["clips"] = False
+    reading |= {
+        "shape": [*space, channels],
+        "units": units if reading["standardise"] else {"dtype": None, "low": low, "high": high},
+        "spacing": prep.pop("spacing"),
+        "contrasts": [],
+        "standardise": bool(reading["standardise"]),
+        "letterbox": False,
+        "as_displayed": False,
+    }
+    description["data"]["withheld_digests"] = ""
+    for name in [name for name in weights if name.endswith("seen_shares")]:
+        prefix, priors = name.removesuffix("seen_shares") + "alignment.", weights.pop(name)
+        weights |= {prefix + each: priors.clone() for each in ("priors", "reference", "estimate")}
+        weights |= {f"{prefix}bias": torch.zeros_like(priors), f"{prefix}steps": torch.zeros(())}
+    if description["backbone"]:
+        description["backbone"]["stretches"] = True
+
+
+STEPS: dict[int, Callable[[dict[str, Any], dict[str, Tensor]], None]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

@@ -8,27 +8,28 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+import secrets
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from evae import migrations
+from evae import marks, migrations
 from evae.errors import EvaeError
 
-T = TypeVar("T")
-
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "run.json"
 REPORT = "report.html"
 _LOCK = ".lock"
-_PART = re.compile(r"(weights|training|history|findings|pictures|anchors)-[0-9a-f]{12}\.(safetensors|jsonl?)")
-_UNFINISHED = ".unfinished"
+_PART = re.compile(r"(weights|training|history|records|findings|pictures|anchors)-[0-9a-f]{12}\.(safetensors|jsonl?)")
+_UNFINISHED = re.compile(r"\.[0-9a-f]{8}\.unfinished$")
+_PRIVATE = ("records", "findings", "pictures")  # The files that name or show images. A run opens without them.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Run:
     training: dict[str, Tensor] = field(default_factory=dict)  # The optimisers' state, until training has finished.
     history: list[dict[str, float]] = field(default_factory=list)
     anchors: dict[str, Tensor] = field(default_factory=dict)  # What outliers are measured against.
+    records: dict[str, Any] = field(default_factory=dict)  # Skipped files, warnings and the labels given.
     findings: dict[str, Any] = field(default_factory=dict)  # What the report says of single images,
     pictures: dict[str, Tensor] = field(default_factory=dict)  # and those images.
 
@@ -71,9 +73,10 @@ def save(folder: Path, run: Run) -> None:
         "training.safetensors": _serialise(run.training),
         "history.jsonl": "".join(json.dumps(row) + "\n" for row in run.history).encode(),
     }
-    if run.findings:
-        contents["findings.json"] = json.dumps(run.findings).encode()
-        contents |= {"pictures.safetensors": _serialise(run.pictures), "anchors.safetensors": _serialise(run.anchors)}
+    for part, tensors in (("anchors", run.anchors), ("pictures", run.pictures)):
+        contents |= {f"{part}.safetensors": _serialise(tensors)} if tensors else {}
+    for part, values in (("records", run.records), ("findings", run.findings)):
+        contents |= {f"{part}.json": json.dumps(values).encode()} if values else {}
     files, before = {}, set(folder.iterdir())
     try:
         for name, content in contents.items():
@@ -90,8 +93,19 @@ def save(folder: Path, run: Run) -> None:
         raise
     current = {file["name"] for file in files.values()}
     for path in before:
-        if path.name == REPORT or (_PART.fullmatch(path.name.removesuffix(_UNFINISHED)) and path.name not in current):
-            path.unlink(missing_ok=True)
+        name = _UNFINISHED.sub("", path.name)
+        stale = bool(_PART.fullmatch(name)) or (name != path.name and name in (MANIFEST, REPORT))
+        if (stale and path.name not in current) or (path.name == REPORT and marks.has_mark(path, marks.REPORT)):
+            with suppress(OSError):  # Windows keeps a file that a reader has open.
+                path.unlink()
+
+
+def is_export(folder: Path) -> bool:
+    """Whether the run in this folder has nothing that `evae export` would not write again."""
+    try:
+        return json.loads((folder / MANIFEST).read_bytes())["exported"] is True
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def load(folder: Path) -> Run:
@@ -118,7 +132,10 @@ def _load(folder: Path, manifest: bytes) -> Run:
             raise ValueError(f"{MANIFEST} does not match its checksum")
         del description["format"]
         files = description.pop("files")
-        contents = {part: _verified(folder, **file) for part, file in files.items()}
+        present = {
+            part: file for part, file in files.items() if part not in _PRIVATE or (folder / file["name"]).exists()
+        }
+        contents = {part: _verified(folder, **file) for part, file in present.items()}
         weights = safetensors.torch.load(contents["weights"])
         for older in range(version, FORMAT):
             migrations.STEPS[older](description, weights)
@@ -128,10 +145,13 @@ def _load(folder: Path, manifest: bytes) -> Run:
             safetensors.torch.load(contents["training"]),
             [json.loads(line) for line in contents["history"].splitlines()],
         )
-        if "findings" not in contents:
-            return run
-        pictures, anchors = (safetensors.torch.load(contents[part]) for part in ("pictures", "anchors"))
-        return replace(run, anchors=anchors, findings=json.loads(contents["findings"]), pictures=pictures)
+        if "anchors" in contents:
+            run = replace(run, anchors=safetensors.torch.load(contents["anchors"]))
+        if "findings" in contents and "pictures" in contents:
+            run = replace(
+                run, findings=json.loads(contents["findings"]), pictures=safetensors.torch.load(contents["pictures"])
+            )
+        return replace(run, records=json.loads(contents.get("records", "{}")))
 
 
 @contextmanager
@@ -146,15 +166,13 @@ def damage_reported(folder: Path) -> Iterator[None]:
         raise EvaeError(f"The run in {folder} is damaged ({cause}). Restore a copy, or train it again.") from error
 
 
-def rebuilt(kind: Callable[..., T], fields: dict[str, Any], **parts: Any) -> T:
-    """A frozen dataclass from its JSON form, in which tuples became lists."""
-    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()} | parts)
-
-
 def write_atomically(path: Path, content: bytes) -> None:
-    unfinished = path.with_name(path.name + _UNFINISHED)
+    """A file that is replaced keeps its permissions."""
+    unfinished = path.with_name(f"{path.name}.{secrets.token_hex(4)}.unfinished")
     try:
-        with unfinished.open("wb") as file:
+        with unfinished.open("xb") as file:
+            with suppress(OSError):
+                shutil.copymode(path, unfinished)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evae.data import axes, storage
+from evae.data import intensity, storage
 from evae.data.dataset import Dataset
 from evae.errors import EvaeError, some
 
@@ -19,6 +19,7 @@ def check(data: Dataset) -> dict[str, Any]:
     copies = _copies(data)
     disputed = [rows for rows in copies if len(set(data.labels[rows]) - {-1}) > 1]
     counts = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
+    burned = int((~data.showable).sum()) if data.burned_in else 0
     lonely = [name for name, count in zip(data.classes, counts, strict=True) if count == 1]
 
     def named(sets: list[np.ndarray]) -> str:
@@ -30,13 +31,14 @@ def check(data: Dataset) -> dict[str, Any]:
         (copies, f"{len(copies):,} sets of identical images: {named(copies)}."),
         (disputed, f"Identical images have different labels: {named(disputed)}."),
         (lonely, f"Only one label for {some(lonely)}: no label is left to measure accuracy on such a class."),
+        (burned, f"{burned:,} images have text burned in, their headers say, so no picture shows them."),
         (len(data.classes) == 1, "There is only one class, and a classifier needs two."),
     ]
     return {
         "images": len(data),
-        "shape": list(axes.channels_last(data.images).shape[1:]),
+        "shape": list(data.channels_last.shape[1:]),
         "dtype": data.images.dtype.name,
-        "range": [float(lows.min()), float(highs.max())],
+        "range": list(intensity.value_range(data.images)),
         "labelled": int(counts.sum()),
         "classes": {str(name): int(count) for name, count in zip(data.classes, counts, strict=True)},
         "groups": 0 if data.groups is None else len(set(data.groups.tolist()) - {""}),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from evae.analysis import alpha, classification, doubts, outliers, suggestions
-from evae.analysis.survey import MOST, Survey, has_label, shuffled
+from evae.analysis.survey import MOST, Survey, has_label, is_held_out, shuffled
 from evae.data import storage, thumbnails
 from evae.data.dataset import Dataset
 from evae.data.images import Images
@@ -22,6 +22,7 @@ _SURVEYED_VALUES = 2**20  # At least, within 100 to 1,000 images.
 _ON_THE_MAP = 700
 _MAP_SIDE = 48
 _GALLERY_SIDE = 160
+_BLANK = 128  # In place of an image with text burned in.
 _SUGGESTED = 24
 _LISTED = 12  # Odd images, doubtful labels and reconstructions.
 _INTERPOLATION_STEPS = 15
@@ -46,7 +47,7 @@ def of_other_images(model: Model, data: Dataset) -> Run:
     """Findings on these images, with results on those of their labels that the model was not given."""
     images = model.prepare(data.images)
     # A test image is not for labelling, and its row number would name another image among the training ones.
-    barred = (data.labels >= 0) | (False if data.splits is None else data.splits != "train")
+    barred = (data.labels >= 0) | is_held_out(model, data)
     run = _with_findings(model, data, images, MOST, barred)
     if results := results_on(model, data, images):
         run.findings["results"] = results
@@ -96,16 +97,20 @@ def _with_findings(model: Model, data: Dataset, images: Images, count: int, barr
         "odd": _thumbnails(model, data, suspects[odd]),
         "doubts": _thumbnails(model, data, doubted[:_LISTED]),
     }
-    if isinstance(model.method, Generative):
-        other = int(np.argmax(guesses != guesses[0])) or len(guesses) - 1
-        pictures |= _generated(model, images, on_the_map[:_LISTED], on_the_map[[0, other]])
+    showable = data.showable[on_the_map]
+    if isinstance(model.method, Generative) and showable.any():
+        examples, classes = on_the_map[showable], guesses[showable]
+        other = int(np.argmax(classes != classes[0])) or len(classes) - 1
+        pictures |= _generated(model, images, examples[:_LISTED], examples[[0, other]])
     return replace(model.state, findings=findings, pictures=pictures)
 
 
 def _thumbnails(model: Model, data: Dataset, rows: np.ndarray, side: int = _GALLERY_SIDE) -> Tensor:
     prep, parts = model.preprocessing, [*storage.chunks(data.images, len(rows))] or [slice(0)]
-    tiles = [thumbnails.tiles(data.images[rows[part]], prep.low, prep.high, side) for part in parts]
-    return torch.from_numpy(np.concatenate(tiles))
+    tiles = [thumbnails.tiles(data.channels_last[rows[part]], prep.low, prep.high, side) for part in parts]
+    pictures = np.concatenate(tiles)
+    pictures[~data.showable[rows]] = _BLANK
+    return torch.from_numpy(pictures)
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from evae.analysis import outliers
-from evae.analysis.survey import MOST, Survey, has_label
+from evae.analysis.survey import MOST, Survey, has_label, is_held_out
 from evae.data.dataset import Dataset
 from evae.errors import EvaeError, check_range
 from evae.methods.model import Model
@@ -13,10 +13,10 @@ _CANDIDATES_EACH = 100  # Images that are clustered for each suggestion.
 
 def to_label(model: Model, data: Dataset, count: int) -> np.ndarray:
     check_range("The number of suggestions", count, 1, MOST // 10)
-    known = has_label(model, data)
+    known = has_label(model, data) | is_held_out(model, data)
     rows = np.flatnonzero(~known)
     if not len(rows):
-        raise EvaeError("Every one of these images has a label already, so there is nothing to suggest.")
+        raise EvaeError("Each of these images has a label already, or is held out, so there is nothing to suggest.")
     images = model.prepare(data.images)
     return choose(Survey.of(model, images, rows), data, outliers.glance(model, images), count, known)
 

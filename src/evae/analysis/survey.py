@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from evae.data import splits
 from evae.data.dataset import Dataset
 from evae.data.images import Images
 from evae.methods.generative import Generative
@@ -54,6 +55,11 @@ def has_label(model: Model, data: Dataset) -> np.ndarray:
     if model.config.keep_labels is not None:
         return model.taught(data)
     return model.taught(data) | np.isin(data.digests, data.digests[data.labels >= 0])
+
+
+def is_held_out(model: Model, data: Dataset) -> np.ndarray:
+    """By the data's own splits, or by the run's memory of them."""
+    return np.asarray(model.withheld(data) | (splits.resolved(data) != "train"))
 
 
 def shuffled(count: int) -> np.ndarray:

@@ -95,6 +95,6 @@ def _why_not_compared(model: Model) -> str | None:
         return "This run continues one that had seen the unlabelled images, so there is none without them to compare."
     if model.trial is None and not model.state.description["position"]["finished"]:
         return "Training stopped before its test on held-out labels. Resume it."
-    if not model.data["labels"]:  # As in run format 1.
+    if model.data["labels"] == "":  # As in run format 1.
         return "This run was made without a test on held-out labels. Train it again to get one."
     return None

@@ -1,5 +1,6 @@
 """Flags in, results out. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import logging
 import sys
 
@@ -53,4 +54,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does, on a console that lacks a letter.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

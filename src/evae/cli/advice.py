@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from evae.cli.opening import open_run, open_with_data
-from evae.cli.options import Data, Device, Run, Source, flags_of
+from evae.cli.options import Data, Device, Overwrite, Run, Source, flags_of
 from evae.config import Config
 from evae.errors import EvaeError
 
@@ -18,20 +18,21 @@ def suggest(
     run: Run,
     data: Data,
     *,
-    out: Annotated[Path, Option(help="A new CSV file.")],
+    out: Annotated[Path, Option(help="A new .csv or .xlsx file.")],
+    overwrite: Overwrite = False,
     n: Annotated[int, Option("-n", help="How many.")] = 20,
     device: Device = Config.device,
     source: Source,
 ) -> None:
     """Which training images to label next, as a sheet to fill in; and which labels look wrong."""
-    from evae.report.tables import Table, is_blank_sheet
+    from evae.report import spreadsheets
+    from evae.report.tables import Table
 
-    source.check_output(out, data, ".csv")
-    if out.exists() and not is_blank_sheet(out):
-        raise EvaeError(f"{out} exists, and may hold labels that you have filled in. Choose another name.")
+    source.check_output(out, data, ".csv", ".xlsx")
+    file = spreadsheets.output(out, "suggestions", overwrite)
     model, dataset = open_with_data(run, data, source, device, "train")
     sheet, doubts = model.suggest(dataset, n=n), model.doubtful_labels(dataset)
-    Table(dict(sheet.items())).write(out)
+    Table(dict(sheet.items())).write(file)
     print(f"Wrote {len(sheet):,} images to label to {out}.")
     if len(doubts):
         print(f"\nLabels that look wrong: {len(doubts):,}. The most doubtful:")
@@ -44,18 +45,21 @@ def outliers(
     run: Run,
     data: Data,
     *,
-    out: Annotated[Path, Option(help="A CSV file.")],
+    out: Annotated[Path, Option(help="A .csv or .xlsx file.")],
+    overwrite: Overwrite = False,
     device: Device = Config.device,
     source: Source,
 ) -> None:
     """Score how unlike the training images each image is, with a reason, oddest first."""
     from evae.analysis.outliers import ODD
+    from evae.report import spreadsheets
     from evae.report.tables import Table
 
     source.check_output(out, data)
-    model, dataset = open_with_data(run, data, source, device)
+    file = spreadsheets.output(out, "outliers", overwrite)
+    model, dataset = open_with_data(run, data, source, device, whole=True)
     found = model.outliers(dataset)
-    Table(dict(found.items())).write(out)
+    Table(dict(found.items())).write(file)
     print(f"Wrote {len(found):,} scores to {out}. {(found.score > ODD).sum():,} are above {ODD:g}, which is odd.")
 
 
@@ -65,6 +69,7 @@ def report(
     data: Annotated[str | None, Argument(help="Images to report on, such as a test set.")] = None,
     *,
     out: Annotated[Path | None, Option(help="Where to write it. [default: report.html in the run]")] = None,
+    overwrite: Overwrite = False,
     device: Device = Config.device,
     source: Source,
 ) -> None:
@@ -76,5 +81,5 @@ def report(
     if data is None and source != Source():
         raise EvaeError("Labels and splits apply to images, and none were given. Name them after the run.")
     model, dataset = (open_run(run, device), None) if data is None else open_with_data(run, data, source, device)
-    model.report(out, dataset)
+    model.report(out, dataset, overwrite=overwrite)
     print(f"Wrote {out}.")

@@ -12,6 +12,10 @@ from evae.errors import EvaeError, check_range
 from evae.progress import log
 
 _MOST = 64
+# Not SIGINT, because a terminal has sent them its Ctrl-C already, and a second would stop them unsaved. On Windows,
+# SIGTERM ends a process at once; Ctrl-Break can be handled, by one in a group of its own.
+_STOP = getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM)
+_OWN_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 _GRACE_SECONDS = 10  # For the others to end by themselves, once one has failed.
 
 
@@ -28,12 +32,14 @@ def launch(arguments: list[str], count: int) -> int:
         command = [sys.executable, "-m", "evae", *arguments]
         places = [shared | {"RANK": str(number), "LOCAL_RANK": str(number)} for number in range(count)]
         with Path(folder, "errors").open("ab") as errors:  # The others mostly say what the leader says.
-            ranks = [subprocess.Popen(command, env=env, stderr=errors if n else None) for n, env in enumerate(places)]
+            ranks = [
+                subprocess.Popen(command, env=env, stderr=errors if n else None, creationflags=_OWN_GROUP)
+                for n, env in enumerate(places)
+            ]
 
         def pass_on(*_: object) -> None:
-            # As SIGTERM, because a terminal has sent them its Ctrl-C already, and a second would stop them unsaved.
             for rank in ranks:
-                rank.terminate()
+                rank.send_signal(_STOP)
 
         handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
         try:

@@ -18,10 +18,11 @@ def open_run(run: Path, device: str) -> "Trained":
 
 
 def open_with_data(
-    run: Path, data: str, source: Source, device: str, split: str = "test"
+    run: Path, data: str, source: Source, device: str, split: str = "test", *, whole: bool = False
 ) -> tuple["Trained", "Dataset"]:
+    """With `whole`, all of a folder is read, and `split` applies only to other data."""
     model = open_run(run, device)
-    dataset = source.read(data, model.model_.preprocessing.file_reading, (split, "all"))
+    dataset = source.read(data, model.model_.preprocessing.reading, (split, "all"), whole=whole)
     for note in dataset.notes:
         log.warning(note)
     if dataset.skipped:

@@ -22,6 +22,7 @@ Run = Annotated[Path, Argument(help="The folder that `fit` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Devices = Annotated[int | None, Option(help="How many GPUs, or processes on the CPU, share the work.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that evae did not write.")]
 Slices = Annotated[bool, Option("--slices", help="Train on the slices of volumes.")]
 Standardise = Annotated[
     bool | None, Option(help="Standardise voxels within each run. [default: for several runs of fMRI]")
@@ -38,15 +39,25 @@ class Source:
     ignore: Annotated[list[str] | None, Option(help="Leave out the images of this class. Repeatable.")] = None
     mask: Annotated[Path | None, Option(help="An image or volume that is non-zero where voxels count.")] = None
     split: Annotated[str | None, Option(help="train, val, test or all.")] = None
+    match: Annotated[list[str] | None, Option(help="Read only the files that fit, as '*_T1w.nii.gz'. Repeatable.")] = (
+        None
+    )
+    class_level: Annotated[int | None, Option(help="Which level of folders names the class, from 1.")] = None
 
-    def read(self, data: str, reading: "Reading", usual_splits: tuple[str, ...], size: int | None = None) -> "Dataset":
-        from evae.data.columns import Wanted
+    def read(
+        self, data: str, reading: "Reading", usual_splits: tuple[str, ...], size: int | None = None, whole: bool = False
+    ) -> "Dataset":
+        """With `whole`, all of a folder is read unless a split was named."""
         from evae.data.reading import Request, fulfil
+        from evae.data.sheets.columns import Wanted
 
         columns = Wanted(self.id_column, self.label_column, self.group)
         splits = (self.split,) if self.split else usual_splits
         sheets, ignored = tuple(self.labels or ()), tuple(self.ignore or ())
-        return fulfil(Request(data, sheets, columns, splits, ignored, self.mask, size), reading)
+        request = Request(
+            data, sheets, columns, splits, ignored, self.mask, size, tuple(self.match or ()), self.class_level
+        )
+        return fulfil(dataclasses.replace(request, whole_folder=whole and not self.split), reading)
 
     def check_output(self, out: Path, data: str, *suffixes: str) -> None:
         if any(out.resolve() == Path(given).resolve() for given in (data, *(self.labels or ()), self.mask) if given):
@@ -56,20 +67,22 @@ class Source:
 
 
 def flags_of(kind: Any, name: str, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
-    """Turns a command's parameter `name` into one flag for each field of the dataclass `kind`."""
+    """Turns a command's parameter `name` into one flag for each field of the dataclass `kind`.
+
+    For `Config`, the command gets only the options that were given, as a dictionary.
+    """
     fields = [field for field in dataclasses.fields(kind) if field.name not in without]
     flags = [
-        inspect.Parameter(
-            field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=_flag(field, kind)
-        )
+        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_flag(field, kind))
         for field in fields
     ]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
-            gathered = kind(**{field.name: arguments.pop(field.name) for field in fields})
-            command(**arguments, **{name: gathered})
+            given = {field.name: value for field in fields if (value := arguments.pop(field.name)) is not None}
+            gathered = kind(**given)
+            command(**arguments, **{name: given if kind is Config else gathered})
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != name]
         wrapper.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
@@ -83,8 +96,9 @@ def _flag(field: dataclasses.Field[Any], owner: type) -> Any:
     if owner is not Config:
         return field.type
     kind, allowed, text = (field.metadata[key] for key in ("kind", "allowed", "help"))
+    default = "" if field.default is None else f" [default: {field.default}]"
     choices = f" One of: {', '.join(allowed)}." if kind is str and allowed else ""
-    return Annotated[kind | None, Option(help=text + choices)]
+    return Annotated[kind | None, Option(help=text + choices + default)]
 
 
 def show(results: dict[str, Any], as_json: bool) -> None:

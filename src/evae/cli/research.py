@@ -1,12 +1,12 @@
 """The commands for checking and extending the paper."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from evae.cli.options import Data, Device, Devices, Json, Slices, Source, Standardise, flags_of, show
+from evae.cli.options import Data, Device, Devices, Json, Overwrite, Slices, Source, Standardise, flags_of, show
 from evae.config import Config
 from evae.errors import check_choice
 
@@ -16,19 +16,20 @@ Jobs = Annotated[int, Option(help="Runs at a time, which share the processor's c
 study = typer.Typer(help="The paper's blind rating study, for real raters.", rich_markup_mode=None)
 
 
-@flags_of(Config, "config", without=("alpha",))
+@flags_of(Config, "options", without=("alpha",))
 @flags_of(Source, "source", without=("split",))
 def sweep(
     data: Data,
     *,
     alphas: Annotated[str, Option("--alpha", help="Values with commas between, such as 0,align,diverse,16c.")],
     out: Out,
+    overwrite: Overwrite = False,
     jobs: Jobs = 1,
     devices: Devices = None,
     slices: Slices = False,
     standardise: Standardise = None,
     source: Source,
-    config: Config,
+    options: dict[str, Any],
 ) -> None:
     """One run for each alpha, and a page that compares them."""
     from evae.data.dataset import Reading
@@ -36,10 +37,12 @@ def sweep(
     from evae.paper.cells import Subject
     from evae.paper.lab import Lab
 
-    train = source.read(data, Reading(slices=slices, standardise=standardise), ("train",), config.size)
+    config = Config(**options)
+    reading = Reading(slices=slices, standardise=standardise, full_size=bool(config.backbone))
+    train = source.read(data, reading, ("train",), config.size)
     test = source.read(data, train.reading, ("test", "train"))
     subject = Subject(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)
-    lab = Lab(out, jobs=jobs, device=config.device, devices=devices)
+    lab = Lab(out, jobs=jobs, device=config.device, devices=devices, overwrite=overwrite)
     print(sweeps.sweep(lab, subject, config, alphas.split(",")))
     print(f"\nSee {out / 'index.html'}.")
 
@@ -58,13 +61,14 @@ def reproduce(
     scale: Annotated[float, Option(help="Multiplies every shortened budget.")] = 1.0,
     jobs: Jobs = 1,
     device: Device = Config.device,
+    overwrite: Overwrite = False,
 ) -> None:
     """A table or figure of the paper: its raw numbers, its picture and a summary."""
     from evae.paper import EXPERIMENTS
     from evae.paper.lab import Lab
 
     check_choice("experiment", name, list(EXPERIMENTS))
-    print(EXPERIMENTS[name](Lab(out, data, quick, scale, jobs, device)))
+    print(EXPERIMENTS[name](Lab(out, data, quick, scale, jobs, device, overwrite=overwrite)))
 
 
 @study.command()
@@ -72,11 +76,12 @@ def build(
     source: Annotated[Path, Argument(help="The --out folder of `sweep` or of `reproduce figure3`.")],
     out: Annotated[Path, Option(help="The page to send to raters.")] = Path("study.html"),
     pairs: Annotated[int, Option(help="Interpolations for each alpha.")] = 1,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a self-contained page that shows pairs of interpolations blind, in random order."""
     from evae.paper import study
 
-    key = study.build(source, out, pairs)
+    key = study.build(source, out, pairs, overwrite)
     print(f"Send {out} to the raters. Keep {key} from them: the analysis needs it.")
 
 

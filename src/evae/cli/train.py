@@ -4,35 +4,47 @@ import itertools
 import textwrap
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Exit, Option
 
-from evae.cli.options import Data, Devices, Json, Slices, Source, Standardise, flags_of, show
+from evae.cli.options import Data, Devices, Json, Overwrite, Slices, Source, Standardise, flags_of, show
 from evae.config import CONTACT_SHEET, Config
 from evae.errors import EvaeError
 from evae.progress import leads, log, place
 
+if TYPE_CHECKING:
+    from evae.data.dataset import Reading
+
 _SUMMARY = ("method", "images", "labelled", "classes", "steps", "seconds", "alpha", "critical_alpha", "regime")
 
 
-def demo(out: Annotated[Path | None, Option(help="The run's folder. [default: a new evae-demo]")] = None) -> None:
+def demo(
+    out: Annotated[Path | None, Option(help="The run's folder. [default: a new evae-demo]")] = None,
+    overwrite: Overwrite = False,
+) -> None:
     """The whole job on the built-in digits, offline, in under a minute."""
     started = time.monotonic()
     import numpy as np
 
     import evae
-    from evae.report import pictures
+    from evae.report import pictures, spreadsheets
+    from evae.report.files import Output
 
     folders = (Path("evae-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
     out = out or next(folder for folder in folders if not folder.exists())
-    model = evae.EVAE(keep_labels=50, minutes=0.4).fit(evae.read("digits"), out=out, started=started)
+    table = spreadsheets.output(out / "predictions.csv", "predictions", overwrite)
+    grid = Output(out / "samples.png", "samples", overwrite).check()
+    strip = Output(out / "interpolation.png", "an interpolation", overwrite).check()
+    model = evae.EVAE(keep_labels=50, minutes=0.4).fit(
+        evae.read("digits"), out=out, overwrite=overwrite, started=started
+    )
     test, prep = evae.read("digits", split="test"), model.model_.preprocessing
-    model.prediction_table(test).write(out / "predictions.csv")
+    model.prediction_table(test).write(table)
     samples = np.concatenate([model.sample(10, label) for label in model.classes_])
-    pictures.write_samples(out / "samples.png", samples, prep)
+    pictures.write_samples(grid, samples, prep)
     two, nine = (test.images[test.labels == digit][0] for digit in (2, 9))
-    pictures.write_interpolation(out / "interpolation.png", model.interpolate(two, nine, decoder="both"), prep)
+    pictures.write_interpolation(strip, model.interpolate(two, nine, decoder="both"), prep)
     print(f"From 50 labels, {model.score(test):.1%} of {len(test)} unseen digits are classified correctly.")
     print(f"Open {out / 'report.html'}. Beside it are predictions.csv, samples.png and interpolation.png.")
 
@@ -43,6 +55,7 @@ def check(
     *,
     source: Source,
     out: Annotated[Path, Option(help="Where to write the contact sheet.")] = Path(CONTACT_SHEET),
+    overwrite: Overwrite = False,
     size: Annotated[int | None, Option(help="As for `fit`.")] = None,
     slices: Slices = False,
     standardise: Standardise = None,
@@ -52,14 +65,16 @@ def check(
     from evae.analysis import checks
     from evae.data.dataset import Reading
     from evae.methods.creation import preprocessing_for
-    from evae.report import files, pictures
+    from evae.report import pictures
+    from evae.report.files import Output
 
     source.check_output(out, data, ".png")
+    sheet = Output(out, "a contact sheet", overwrite).check()
     dataset = source.read(data, Reading(slices=slices, standardise=standardise), ("train", "all"), size)
     found = checks.check(dataset)
     if found["range"][0] < found["range"][1]:
         prep, found["registered"] = preprocessing_for(Config(size=size), dataset)
-        files.write(out, pictures.png(pictures.contact_sheet(dataset, prep)))
+        pictures.write_picture(sheet, pictures.contact_sheet(dataset, prep))
         found |= {"model_shape": [*prep.shape[1:], prep.shape[0]], "contact_sheet": str(out)}
     if as_json:
         show(found, as_json)
@@ -75,7 +90,7 @@ def check(
         print("\n".join(found["warnings"]) or "Nothing is suspect.")
 
 
-@flags_of(Config, "config")
+@flags_of(Config, "options")
 @flags_of(Source, "source")
 def fit(
     context: Context,
@@ -83,14 +98,14 @@ def fit(
     *,
     out: Annotated[Path, Option(help="The folder for the run.")],
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run and the report in --out.")] = False,
     init: Annotated[Path | None, Option(help="A trained run to start from, after more labels have come.")] = None,
     devices: Devices = None,
     slices: Slices = False,
     standardise: Standardise = None,
     as_json: Json = False,
     source: Source,
-    config: Config,
+    options: dict[str, Any],
 ) -> None:
     """Train a classifier and a generator, and write a report."""
     started = time.monotonic()
@@ -103,8 +118,11 @@ def fit(
 
     if source.split not in (None, "train"):
         raise EvaeError("`fit` trains on the training split only, so that the others stay fit for testing.")
-    dataset = source.read(data, Reading(slices=slices, standardise=standardise), ("train",), config.size)
-    model = Estimator.from_config(config)
+    reading = Reading(slices=slices, standardise=standardise, full_size="backbone" in options)
+    if (earlier := out if resume else init) and leads():
+        reading = _as_in(earlier, reading)
+    dataset = source.read(data, reading, ("train",), options.get("size"))
+    model = Estimator.from_options(options)
     try:
         model.fit(dataset, out=out, resume=resume, overwrite=overwrite, init=init, started=started)
     except KeyboardInterrupt:
@@ -118,3 +136,17 @@ def fit(
     if not as_json:
         verdict = textwrap.fill(summary["comparison"]["text"], 100) + "\n" if "comparison" in summary else ""
         print(f"\n{verdict}Open {out / 'report.html'}.")
+
+
+def _as_in(run: Path, asked: "Reading") -> "Reading":
+    """How the run to resume or continue read its files. An option that says otherwise is refused, not ignored."""
+    from evae.estimator.opening import reading_of
+
+    saved = reading_of(run)
+    if asked.slices and not saved.slices:
+        raise EvaeError(f"The run in {run} was trained without --slices. Drop that option.")
+    if asked.standardise not in (None, saved.standardise):
+        raise EvaeError(
+            f"The run in {run} was trained with --{'no-' * (not saved.standardise)}standardise. Drop that option."
+        )
+    return saved

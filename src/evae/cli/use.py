@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from evae.cli.opening import open_run, open_with_data
-from evae.cli.options import Data, Device, Json, Run, Source, flags_of, show
+from evae.cli.options import Data, Device, Json, Overwrite, Run, Source, flags_of, show
 from evae.config import Config
 from evae.errors import EvaeError
 
@@ -18,14 +18,18 @@ def predict(
     run: Run,
     data: Data,
     *,
-    out: Annotated[Path, Option(help="A CSV file.")],
+    out: Annotated[Path, Option(help="A .csv or .xlsx file.")],
+    overwrite: Overwrite = False,
     device: Device = Config.device,
     source: Source,
 ) -> None:
     """Classify images: one row for each, with every class's probability."""
+    from evae.report import spreadsheets
+
     source.check_output(out, data)
-    model, dataset = open_with_data(run, data, source, device)
-    model.prediction_table(dataset).write(out)
+    file = spreadsheets.output(out, "predictions", overwrite)
+    model, dataset = open_with_data(run, data, source, device, whole=True)
+    model.prediction_table(dataset).write(file)
     print(f"Wrote {len(dataset) + len(dataset.skipped):,} predictions to {out}.")
 
 
@@ -52,22 +56,25 @@ def embed(
     run: Run,
     data: Data,
     *,
-    out: Annotated[Path, Option(help="A .npz or .csv file.")],
+    out: Annotated[Path, Option(help="A .npz, .csv or .xlsx file.")],
+    overwrite: Overwrite = False,
     device: Device = Config.device,
     source: Source,
 ) -> None:
     """Repeatable embeddings, with ids."""
-    from evae.report import tables
+    from evae.report import spreadsheets, tables
 
-    source.check_output(out, data, ".npz", ".csv")
-    model, dataset = open_with_data(run, data, source, device)
-    tables.write_embeddings(out, dataset.ids, model.transform(dataset))
+    source.check_output(out, data, ".xlsx", ".npz", ".csv")
+    file = spreadsheets.output(out, "embeddings", overwrite)
+    model, dataset = open_with_data(run, data, source, device, whole=True)
+    tables.write_embeddings(file, dataset.ids, model.transform(dataset))
     print(f"Wrote {len(dataset):,} embeddings to {out}.")
 
 
 def sample(
     run: Run,
     out: Annotated[Path, Option(help="A .png for a grid, a .npy or .nii.gz, or a folder for separate files.")],
+    overwrite: Overwrite = False,
     n: Annotated[int, Option("-n", help="How many.")] = 64,
     label: Annotated[str | None, Option(help="The class to generate.")] = None,
     decoder: Decoder = "both",
@@ -77,10 +84,14 @@ def sample(
 ) -> None:
     """Generate images."""
     from evae.report import pictures
+    from evae.report.files import Output
 
+    file = Output(out, "samples", overwrite)
+    if file.suffix:
+        file.check()
     model = open_run(run, device)
     pictures.write_samples(
-        out, model.sample(n, label, decoder, prior=prior, random_state=seed), model.model_.preprocessing
+        file, model.sample(n, label, decoder, prior=prior, random_state=seed), model.model_.preprocessing
     )
     print(f"Wrote {n:,} samples to {out}.")
 
@@ -93,26 +104,35 @@ def interpolate(
     start: Annotated[str, Option(help="The first image's id.")],
     end: Annotated[str, Option(help="The last image's id.")],
     out: Annotated[Path, Option(help="A .png, .gif, .npy or .nii.gz file.")],
+    overwrite: Overwrite = False,
     steps: int = 9,
     device: Device = Config.device,
     source: Source,
 ) -> None:
     """Morph one image into another, in one row for each decoder."""
-    from evae.data.names import Matcher
+    from evae.data.sheets.matching import Matcher
     from evae.report import pictures
+    from evae.report.files import Output
 
     source.check_output(out, data)
-    model, dataset = open_with_data(run, data, source, device)
-    matcher, ends = Matcher(dataset.ids), []
+    file = Output(out, "an interpolation", overwrite).check()
+    model, dataset = open_with_data(run, data, source, device, whole=True)
+    matcher, ends = Matcher(dataset.ids, Path(data) if Path(data).is_dir() else Path(data).parent), []
     for text in (start, end):
         if (id := matcher.find(text)) is None:
             raise EvaeError(f"No readable image has the id {text!r}. An id is a path within the data, or a row number.")
+        if id in dataset.burned_in:
+            raise EvaeError(f"{id} has text burned in, its header says, so it is never pictured. Choose another image.")
         ends.append(dataset.images[dataset.ids.index(id)])
-    pictures.write_interpolation(out, model.interpolate(ends[0], ends[1], steps, "both"), model.model_.preprocessing)
+    pictures.write_interpolation(file, model.interpolate(ends[0], ends[1], steps, "both"), model.model_.preprocessing)
     print(f"Wrote {out}.")
 
 
-def export(run: Run, out: Annotated[Path, Option(help="An .onnx file.")]) -> None:
-    """The classifier and the encoder, for use without PyTorch."""
-    open_run(run, "cpu").export(out)
+def export(
+    run: Run,
+    out: Annotated[Path, Option(help="A folder, or an .onnx file.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """A run for sharing, with no pixels or ids; or its classifier and encoder, for use without PyTorch."""
+    open_run(run, "cpu").export(out, overwrite=overwrite)
     print(f"Wrote {out}.")

@@ -7,7 +7,8 @@ import numpy as np
 
 from evae.errors import EvaeError
 
-MOST_CHANNELS = 4
+MOST_CHANNELS = 8
+_SURELY_CHANNELS = 4  # A longer last axis of (N, a, b, c) makes volumes.
 
 
 def channel_axis(shape: Sequence[int]) -> int | None:
@@ -15,12 +16,14 @@ def channel_axis(shape: Sequence[int]) -> int | None:
     if len(shape) == 3:
         return None
     if len(shape) in (4, 5):
-        if shape[-1] <= MOST_CHANNELS:
+        if shape[-1] <= _SURELY_CHANNELS:
             return -1
         if shape[1] in (1, 3) and min(shape[2:]) > shape[1]:
             return 1
         if len(shape) == 4:
             return None
+        if shape[-1] <= MOST_CHANNELS:
+            return -1
     raise EvaeError(
         f"An array of shape {tuple(shape)} is not a set of images. Give (N, height, width), "
         "(N, height, width, channels) or (N, depth, height, width); reshape flat rows first."
@@ -50,7 +53,7 @@ def resize(images: np.ndarray, space: Sequence[int]) -> np.ndarray:
         if old != new:
             weights, before, after = resampling(old, new), images.shape[:axis], images.shape[axis + 1 :]
             images = images.astype(np.float32, copy=False)
-            if math.prod(after) > MOST_CHANNELS:  # Long rows are mixed where they lie, with no transposed copy.
+            if math.prod(after) > _SURELY_CHANNELS:  # Long rows are mixed where they lie, with no transposed copy.
                 images = (weights.T @ images.reshape(*before, old, math.prod(after))).reshape(*before, new, *after)
             else:
                 images = np.moveaxis(np.tensordot(images, weights, (axis, 0)), -1, axis)

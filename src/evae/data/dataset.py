@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from evae.data import axes, limits, storage
+from evae.data import axes, intensity, limits, storage
+from evae.data.intensity import Units
 from evae.errors import EvaeError, some
 
 UNLABELLED = -1
@@ -16,11 +17,21 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Reading:
-    """How files become an array. A run keeps this, so that new files are read as its own were."""
+    """How files become an array. A run keeps this, so that new files are read as its own were.
 
-    shape: tuple[int, ...] | None = None  # (*space, channels); None leaves it to the files.
+    Without a `shape`, that and the next three are chosen from the files.
+    """
+
+    shape: tuple[int, ...] | None = None  # (*space, channels)
+    units: Units | None = None
+    spacing: tuple[float, ...] | None = None  # Millimetres per voxel.
+    contrasts: tuple[str, ...] | None = None  # Words in the names of the files that are one image's channels.
     slices: bool = False
     standardise: bool | None = None
+    longest_run: int | None = None  # In volumes, where a sheet divided files into runs to standardise.
+    full_size: bool = False  # Whether a large set keeps its resolution, as it must for a backbone.
+    letterbox: bool = True  # Otherwise images of other proportions are stretched.
+    as_displayed: bool = True  # Whether DICOM's windows, padding and orientation apply, and no-data codes go.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,14 +43,17 @@ class Dataset:
     labels: np.ndarray  # Positions in `classes`, or −1.
     classes: list[Any]
     groups: np.ndarray | None = None  # Text; empty where an image belongs to no group.
-    splits: np.ndarray | None = None  # "train", "val" or "test".
+    splits: np.ndarray | None = None  # "train", "val" or "test"; empty until `splits.select`, where none is stated.
+    withheld: np.ndarray = field(default_factory=lambda: np.empty(0, "<u8"))  # Digests of the other splits' images.
+    burned_in: frozenset[str] = frozenset()  # Ids of the images whose pixels hold text, which must not be pictured.
+    members: dict[str, list[str]] = field(default_factory=dict)  # Id → the files that are its channels.
     skipped: dict[str, str] = field(default_factory=dict)  # Id → why it could not be read.
     listed: list[str] | None = None  # `ids` and the skipped ones, in the input's order.
     notes: tuple[str, ...] = ()
     registered: bool = False
     mask: np.ndarray | None = None
-    spacing: tuple[float, ...] | None = None  # Millimetres per voxel.
     reading: Reading = field(default_factory=Reading)
+    asked: Reading | None = None  # What `reading` was settled from.
     runs: np.ndarray | None = None  # Each volume's run, where its labels decided whether runs are standardised.
     reread: Callable[[Reading], "Dataset"] | None = None  # Only files can be read again at another size.
 
@@ -49,6 +63,20 @@ class Dataset:
     def __repr__(self) -> str:
         labelled = f"{int((self.labels >= 0).sum()):,} labelled in {len(self.classes)} classes"
         return f"<Dataset of {len(self):,} images of shape {self.images.shape[1:]}, {labelled}>"
+
+    @property
+    def channels_last(self) -> np.ndarray:
+        """A view of shape (N, *space, C). The array's shape alone would make five stains look like a volume."""
+        return self.images if self.images.shape[1:] == self.reading.shape else axes.channels_last(self.images)
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        return self.reading.spacing
+
+    @cached_property
+    def showable(self) -> np.ndarray:
+        """Which images may appear in a picture that is saved."""
+        return np.array([id not in self.burned_in for id in self.ids], bool)
 
     def take(self, rows: Any) -> "Dataset":
         """The given rows: positions, a slice or a boolean mask."""
@@ -86,7 +114,7 @@ class Dataset:
 
 
 def from_arrays(images: Any, y: Any = None) -> Dataset:
-    """Rows with NaN or infinite pixels stay in place, and are named in `skipped`."""
+    """A background of NaN becomes 0. Rows with other NaN or infinite pixels stay, and are named in `skipped`."""
     try:
         images = np.asanyarray(images)
     except ValueError:
@@ -101,8 +129,12 @@ def from_arrays(images: Any, y: Any = None) -> Dataset:
         raise EvaeError(f"There are {len(images):,} images but {len(labels):,} labels. Use -1 for an unlabelled image.")
     skipped: dict[str, str] = {}
     if images.dtype.kind == "f":
+        given = images
         for part in storage.chunks(images):
-            finite = np.isfinite(images[part]).all(tuple(range(1, images.ndim)))
+            finite = np.isfinite(given[part]).all(tuple(range(1, images.ndim)))
+            if not finite.all() and (masked := intensity.nan_backgrounds(axes.channels_last(given[part]))).any():
+                images = storage.copy(given) if images is given else images
+                images[part][masked], finite = np.nan_to_num(given[part][masked]), finite | masked
             skipped |= {str(part.start + row): "NaN or infinite pixels" for row in np.flatnonzero(~finite)}
     return Dataset(images, [str(row) for row in range(len(images))], labels, classes, skipped=skipped)
 
@@ -117,7 +149,12 @@ def as_dataset(images: Any, y: Any = None) -> Dataset:
     if y is None:
         return images
     relabelled = from_arrays(images.images, y)
-    return replace(images, labels=relabelled.labels, classes=relabelled.classes, reread=None)
+    reread = images.reread and partial(_with_labels, images.reread, y)
+    return replace(images, labels=relabelled.labels, classes=relabelled.classes, reread=reread)
+
+
+def _with_labels(reread: Callable[[Reading], Dataset], y: Any, reading: Reading) -> Dataset:
+    return as_dataset(reread(reading), y)
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, list[Any]]:

@@ -36,12 +36,12 @@ def independent_units(data: Dataset) -> np.ndarray:
 
 
 def choose(data: Dataset, seed: int, barred: np.ndarray) -> list[int]:
-    """Whole groups that hold about a fifth of each class's labels, or a tenth of thousands; or none at all.
+    """Whole groups that hold about a fifth of each class's labels, or less of thousands; or none at all.
 
     No group with a `barred` image is chosen.
     """
     labelled = np.flatnonzero(data.labels >= 0)
-    wanted = round(min(len(labelled) / 5, max(200, len(labelled) / 10), 2000))
+    wanted = round(min(len(labelled) / 5, max(200, len(labelled) / 30), 1000))
     if wanted < FEWEST:
         return []
     counts, units = np.bincount(data.labels[labelled]), independent_units(data)

@@ -3,18 +3,17 @@
 import base64
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from evae.data import axes, storage
+from evae.data import axes, intensity, storage
 from evae.data.dataset import Dataset, Reading
+from evae.data.intensity import Units
 from evae.errors import EvaeError
-from evae.run import rebuilt
 
 _WHITES = (1, 255, 65535)  # The conventions that pictures come in.
 _LEVELS = 65535  # Rounding to this grid makes the three conventions give identical tensors.
@@ -32,13 +31,13 @@ class Preprocessing:
     two_valued: bool
     binarise: str | None
     packed_mask: str | None
-    spacing: tuple[float, ...] | None
-    reading: Reading
+    reading: Reading  # How files are read for this model.
+    clips: bool = True  # Whether values past `low` and `high` count as those.
 
     @classmethod
     def fit(cls, data: Dataset, *, size: int | None, binarise: str | None, registered: bool) -> "Preprocessing":
-        images = axes.channels_last(data.images)
-        space, (low, high) = images.shape[1:-1], _range(images)
+        images = data.channels_last
+        space, (low, high) = images.shape[1:-1], intensity.value_range(images)
         if low == high:
             raise EvaeError(f"Every pixel of every image is {low:g}, so there is nothing to learn.")
         two_valued = all(((images[part] == low) | (images[part] == high)).all() for part in storage.chunks(images))
@@ -53,22 +52,22 @@ class Preprocessing:
             inside = axes.resize(data.mask[None, ..., None], space) > 0.5
             mask = base64.b64encode(zlib.compress(inside.tobytes())).decode()
         shape = (images.shape[-1], *space)
-        return cls(
-            data.images.shape[1:], shape, low, high, white, two_valued, binarise, mask, data.spacing, data.reading
-        )
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Preprocessing":
-        return rebuilt(cls, fields, reading=rebuilt(Reading, fields["reading"]))
+        pictures = images.dtype == np.uint8 and white == 255
+        units = data.reading.units or (Units("uint8", 0, 255, True) if pictures else Units("float32", low, high))
+        reading = replace(data.reading, shape=images.shape[1:], units=units, contrasts=data.reading.contrasts or ())
+        reading = replace(reading, standardise=bool(reading.standardise))
+        return cls(data.images.shape[1:], shape, low, high, white, two_valued, binarise, mask, reading)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
         """(*space, channels)"""
-        return axes.channels_last(np.empty((0, *self.given_shape))).shape[1:]
+        assert self.reading.shape is not None
+        return self.reading.shape
 
     @property
-    def file_reading(self) -> Reading:
-        return Reading(self.input_shape, self.reading.slices, bool(self.reading.standardise))
+    def channel_axis(self) -> int | None:
+        """Of arrays as the user gives them."""
+        return -1 if self.given_shape == self.input_shape else axes.channel_axis((1, *self.given_shape))
 
     @cached_property
     def mask(self) -> Tensor | None:
@@ -77,19 +76,32 @@ class Preprocessing:
         inside = zlib.decompressobj().decompress(base64.b64decode(self.packed_mask), math.prod(self.shape[1:]))
         return torch.tensor(np.frombuffer(inside, bool).reshape(self.shape[1:]))
 
-    def check(self, images: np.ndarray) -> float:
-        """Refuses images of another shape or in other units than the training ones. Returns their `gain`."""
-        if axes.channels_last(images).shape[1:] != self.input_shape:
+    def channels_last(self, images: np.ndarray) -> np.ndarray:
+        """A view of shape (N, *space, C). Images of another shape than the training ones are refused."""
+        view = images if images.shape[1:] == self.input_shape else axes.channels_last(images)
+        if view.shape[1:] != self.input_shape:
             raise EvaeError(
                 f"The model takes arrays of shape (N, {', '.join(map(str, self.given_shape))}), "
                 f"but this array has shape {images.shape}. Resize or reshape it."
             )
-        return self._gain(images) if len(images) else 1.0
+        return view
 
-    def scaled(self, x: Tensor, gain: float = 1.0) -> Tensor:
+    def in_units(self, images: np.ndarray) -> np.ndarray:
+        """An array in the training images' one of 0-1, 0-255 and 0-65535. One in other units is refused."""
+        gain = self._gain(self.channels_last(images)) if len(images) else 1
+        if gain != 1:
+            images = storage.copy(images, np.float32)
+            images *= gain
+        return images
+
+    def clipped(self, x: Tensor) -> Tensor:
+        """Comes before resizing, which would smear a no-data code over its neighbours."""
+        return x.clamp(self.low, self.high) if self.clips else x
+
+    def scaled(self, x: Tensor) -> Tensor:
         """From the user's units to 0-1, in place."""
         span = self.high - self.low
-        return x.mul_(gain * _LEVELS / span).sub_(self.low * _LEVELS / span).round_().div_(_LEVELS)
+        return x.mul_(_LEVELS / span).sub_(self.low * _LEVELS / span).round_().div_(_LEVELS)
 
     def masked(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """The last steps, for scaled images of the networks' size. `mask` is this one's, on their device."""
@@ -101,13 +113,13 @@ class Preprocessing:
         """Generated images, (N, channels, *space) in 0-1, in the shape and units of the user's."""
         images = axes.resize(x.clamp(0, 1).movedim(1, -1).cpu().numpy(), self.input_shape[:-1])
         images = (images * (self.high - self.low) + self.low).clip(self.low, self.high).astype(np.float32)
-        if axes.channel_axis((1, *self.given_shape)) == 1:
+        if self.channel_axis == 1:
             images = np.moveaxis(images, -1, 1)
         return images.reshape(len(x), *self.given_shape)
 
     def _gain(self, images: np.ndarray) -> float:
         """The factor that takes pictures in another of 0-1, 0-255 and 0-65535 to the training images' one."""
-        low, high = _range(images)
+        low, high = intensity.value_range(images)
         span = self.high - self.low
         white = self.white
         if images.dtype == np.uint8 and not (self.two_valued and high <= 1):
@@ -126,8 +138,3 @@ class Preprocessing:
                 f"{self.low:g} to {self.high:g}. Convert them to the same units."
             )
         return gain
-
-
-def _range(images: np.ndarray) -> tuple[float, float]:
-    extremes = [(images[part].min(), images[part].max()) for part in storage.chunks(images)]
-    return float(np.min(extremes)), float(np.max(extremes))

@@ -1,7 +1,7 @@
 """`evae.read`: any supported input as a `Dataset`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from evae.config import SIZES
-from evae.data import formats, named, packed, splits, timeseries
-from evae.data.columns import Wanted
+from evae.data import groups, splits, timeseries
 from evae.data.dataset import Dataset, Reading
-from evae.data.files import file_of, read_files
+from evae.data.io import files, formats, named, packed
+from evae.data.io.listing import ARCHIVES
 from evae.data.names import folded
-from evae.data.sheets import NoMatchError, apply_sheets
+from evae.data.sheets.columns import Wanted
+from evae.data.sheets.labels import Annotations, ConflictError, NoMatchError, apply_sheets
+from evae.data.sheets.matching import Names, names_of_files
 from evae.errors import EvaeError, check_range, some
 
 PathLike = str | os.PathLike[str]
@@ -32,6 +34,13 @@ class Request:
     ignore: tuple[str, ...] = ()
     mask: PathLike | None = None
     size: int | None = None
+    match: tuple[str, ...] = ()
+    class_level: int | None = None
+    whole_folder: bool = False  # Whether a folder of image files is read without regard to its splits and classes.
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source).expanduser()
 
 
 def read(
@@ -44,6 +53,8 @@ def read(
     label_column: str | None = None,
     ignore: str | Sequence[str] = (),
     mask: PathLike | None = None,
+    match: str | Sequence[str] = (),
+    class_level: int | None = None,
     size: int | None = None,
     slices: bool = Reading.slices,
     standardise: bool | None = Reading.standardise,
@@ -52,37 +63,51 @@ def read(
 
     `split` is "train", "val", "test" or "all"; data without splits of its own is all "train".
     """
-    ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    ignored, patterns = ((each,) if isinstance(each, str) else tuple(each) for each in (ignore, match))
     sheets = (labels,) if isinstance(labels, str | os.PathLike) else tuple(labels or ())
-    request = Request(source, sheets, Wanted(id_column, label_column, group), (split,), ignored, mask, size)
+    columns = Wanted(id_column, label_column, group)
+    request = Request(source, sheets, columns, (split,), ignored, mask, size, patterns, class_level)
     return fulfil(request, Reading(slices=slices, standardise=standardise))
 
 
 def fulfil(request: Request, reading: Reading) -> Dataset:
-    if not request.labels and request.columns != Wanted():
-        raise EvaeError("A column was named, but no label sheet. Give the sheet with --labels.")
-    if request.size is not None:
-        check_range("size", request.size, *SIZES)
+    _check(request)
     data = _open(request, reading)
-    numbered_by_split = _is_numbered_by_split(data)
+    from_files = data.reading.shape is not None
+    from_folder, numbered_by_split = from_files and request.path.is_dir(), not from_files and "/" in data.ids[0]
+    sheet = None
     if request.labels:
-        data = _labelled(
-            data, request, reading, partial(apply_sheets, paths=[*map(Path, request.labels)], wanted=request.columns)
-        )
+        data, sheet = _labelled(data, request, reading)
+    elif from_folder:
+        data = files.with_folder_classes(data, request.class_level, asks=not request.whole_folder)
     if request.mask is not None:
         data = replace(data, mask=timeseries.read_mask(Path(request.mask), data))
-    if data.registered or reading.standardise:
-        data = timeseries.standardised_if(data, reading.standardise)
-    data = splits.select(data, request.splits, _ignored(data, request.ignore))
+    runs = timeseries.runs_of(data, sheet.groups if sheet else None) if data.registered or reading.standardise else None
+    data = _grouped(data, sheet, from_folder, runs)
+    if runs is not None:
+        data = timeseries.standardised_if(data, runs, reading)
+    wanted = ("all",) if request.whole_folder and from_folder else request.splits
+    data = splits.select(data, wanted, _ignored(data, request.ignore))
     if not len(data) and not data.skipped:
         raise EvaeError(f"No images are left in {request.source}.")
     if numbered_by_split and request.splits != ("all",):
         data = _renamed(data)
-    return replace(data, reread=partial(fulfil, request) if data.reading.shape else None)
+    return replace(data, asked=reading, reread=partial(fulfil, request) if from_files else None)
+
+
+def _check(request: Request) -> None:
+    if not request.labels and request.columns != Wanted():
+        raise EvaeError("A column was named, but no label sheet. Give the sheet with --labels.")
+    if request.size is not None:
+        check_range("size", request.size, *SIZES)
+    if request.class_level is not None:
+        check_range("class_level", request.class_level, 1, 100)
+        if request.labels:
+            raise EvaeError("A sheet replaces the folders' classes. Give either --labels or --class-level.")
 
 
 def _open(request: Request, reading: Reading) -> Dataset:
-    path = Path(request.source).expanduser()
+    path = request.path
     # A name wins only where nothing of that name is on disk.
     if not path.exists():
         if request.source not in named.NAMES:
@@ -90,35 +115,53 @@ def _open(request: Request, reading: Reading) -> Dataset:
         if request.source == "digits":
             return named.digits()
         path = named.fetch(str(request.source))
-    if (data := packed.read_packed(path)) is not None:
+    if not request.match and (data := packed.read_packed(path)) is not None:
         return data
+    if path.is_file() and path.name.lower().endswith(ARCHIVES):
+        raise EvaeError(f"{path} is an archive. Unpack it, and give the folder.")
     if not path.is_dir() and not path.name.lower().endswith(formats.SUFFIXES) and not formats.is_dicom(str(path)):
         raise EvaeError(f"{path} is not a kind of file that evae reads. Give images, .npy, .npz, IDX or CIFAR batches.")
-    return read_files(path, reading, request.size, folder_classes=not request.labels)
+    return files.read_files(path, reading, None if reading.full_size else request.size, request.match)
 
 
-def _is_numbered_by_split(data: Dataset) -> bool:
-    return data.reading.shape is None and "/" in data.ids[0]
+def _labelled(data: Dataset, request: Request, reading: Reading) -> tuple[Dataset, Annotations]:
+    """A sheet that labels a series' slices, or a subject's contrasts, each for itself has them read that way."""
 
+    def applied(data: Dataset) -> tuple[Dataset, Annotations]:
+        return apply_sheets(data, [*map(Path, request.labels)], request.columns, _ways_to_name(data, request))
 
-def _labelled(data: Dataset, request: Request, reading: Reading, apply: Callable[..., Dataset]) -> Dataset:
-    """A sheet names images. Failing that, it names the folders that hold them, or the slices of DICOM series."""
-    if _is_numbered_by_split(data) and data.splits is not None:
-        prefix = next((f"{name}/" for name in request.splits if name in data.splits), "")
-        return apply(data, names_of=lambda id: [id.removeprefix(prefix)] if id.startswith(prefix) else [])
     try:
-        return apply(data, names_of=_own_names)
-    except NoMatchError:
-        with suppress(NoMatchError):
-            return apply(data, names_of=lambda id: [id[:end] for end, letter in enumerate(id) if letter == "/"])
-        if reading.shape is None and len(data.reading.shape or ()) == 4:
+        return applied(data)
+    except (NoMatchError, ConflictError) as error:
+        apart = None
+        if isinstance(error, NoMatchError) and len(data.reading.shape or ()) == 4:
+            apart = replace(reading, slices=True)
+        elif isinstance(error, ConflictError) and data.reading.contrasts:
+            apart = replace(reading, contrasts=())
+        if apart and reading.shape is None:
             with suppress(NoMatchError):
-                return apply(_open(request, replace(reading, slices=True)), names_of=_own_names)
+                return applied(_open(request, apart))
         raise
 
 
-def _own_names(id: str) -> set[str]:
-    return {id, file_of(id)}
+def _ways_to_name(data: Dataset, request: Request) -> list[Names]:
+    if data.reading.shape is not None and (request.path.is_dir() or not data.ids[0].isdigit()):
+        return names_of_files(data.ids, data.members, request.path if request.path.is_dir() else request.path.parent)
+    prefix = ""
+    if "/" in data.ids[0] and data.splits is not None:
+        prefix = next((f"{name}/" for name in request.splits if name in data.splits), "")
+    return [Names("files", data.ids, lambda id: [id.removeprefix(prefix)] if id.startswith(prefix) else [], None)]
+
+
+def _grouped(data: Dataset, sheet: Annotations | None, from_folder: bool, runs: np.ndarray | None) -> Dataset:
+    """Every source of groups and splits, joined."""
+    if sheet is None:
+        return groups.from_paths(data, None, None) if from_folder else data
+    data = replace(data, splits=splits.joined(data.splits, sheet.splits))
+    if runs is not None and timeseries.divides_files(data, runs):  # Then the run is the unit, and not the file.
+        return replace(data, groups=groups.joined(sheet.groups, np.char.add("Run ", runs.astype(str))))
+    data = replace(data, groups=groups.joined(sheet.groups, sheet.named_together, data.groups))
+    return groups.from_paths(data, sheet.groups, sheet.listed) if from_folder else data
 
 
 def _ignored(data: Dataset, names: tuple[str, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Choosing rows: a data set's own splits, and the few labels of an experiment."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,46 +11,100 @@ from evae.errors import EvaeError, check_choice, some
 
 SPLITS = ("train", "val", "test", "all")
 SPLIT_NAMES = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val",
-    "test": "test", "testing": "test",
+    "train": "train", "training": "train", "trainval": "train",
+    "val": "val", "valid": "val", "validation": "val", "validate": "val", "tune": "val", "tuning": "val",
+    "test": "test", "testing": "test", "holdout": "test", "heldout": "test", "eval": "test", "evaluation": "test",
 }  # fmt: skip
+_CALLED = {"train": "training", "val": "validation"}
+_BY_RANK = np.array(["", "train", "val", "test"])  # Where sources disagree, the later one holds.
+
+
+def split_named(name: str) -> str | None:
+    """`Test set` and `hold-out` are both test."""
+    key = re.sub(r"[\W_]", "", name.lower())
+    return SPLIT_NAMES.get(
+        re.sub(r"(?<=.)(dataset|set|data|split|cohort)$|^(internal|external|public|private)", "", key)
+    )
+
+
+def ranks(splits: np.ndarray) -> np.ndarray:
+    return sum(rank * (splits == name) for rank, name in enumerate(_BY_RANK[1:], start=1)) + np.zeros(len(splits), int)
+
+
+def joined(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    """An image that either source holds out is held out."""
+    if first is None or second is None:
+        return second if first is None else first
+    return np.asarray(_BY_RANK[np.maximum(ranks(first), ranks(second))])
+
+
+def resolved(data: Dataset) -> np.ndarray:
+    """The latest split of each image's group."""
+    if data.splits is None:
+        return np.full(len(data), "train")
+    stated = np.maximum(1, ranks(data.splits))
+    return np.asarray(_BY_RANK[stated if data.groups is None else _highest(stated, data.groups, data.groups != "")])
 
 
 def select(data: Dataset, wanted: Sequence[str], ignored: np.ndarray) -> Dataset:
-    """The readable images of the first wanted split that exists. Data without splits is all `train`."""
-    splits = np.full(len(data), "train") if data.splits is None else data.splits
+    """The readable images of the first wanted split that exists.
+
+    An image of no stated split takes its group's, or else is `train`. One that shares a group or its pixels with a
+    later split is left out of its own.
+    """
     for name in wanted:
         check_choice("split", name, SPLITS)
-    split = next((name for name in wanted if name == "all" or (splits == name).any()), None)
-    if split is None:
-        raise EvaeError(f"The data has no {wanted[0]} split, only: {some(np.unique(splits))}. Use split 'all'.")
-    chosen = ((splits == split) | (split == "all")) & ~ignored
     readable = np.array([id not in data.skipped for id in data.ids]) if data.skipped else np.ones(len(data), bool)
-    if split == "train" and (splits != split).any():
-        data, chosen = _without_leaks(data, chosen, (splits != split) & readable, readable)
+    stated = np.zeros(len(data), int) if data.splits is None else ranks(data.splits)
+    of_group = ranks(resolved(data))
+    own = np.where(stated > 0, stated, of_group)
+    split = next((name for name in wanted if name == "all" or (_BY_RANK[own] == name).any()), None)
+    if split is None:
+        raise EvaeError(f"The data has no {wanted[0]} split, only: {some(_BY_RANK[np.unique(own)])}. Use split 'all'.")
+    chosen = ((_BY_RANK[own] == split) | (split == "all")) & ~ignored
+    if split != "all" and own[chosen].max(initial=0) < of_group.max():
+        of_copies = _highest(own, data.digests, readable)
+        for reason, rank in (
+            ("are copies of held-out images", of_copies),
+            ("share a group with held-out images", of_group),
+        ):
+            if len(rows := np.flatnonzero(chosen & (rank > own))):
+                chosen[rows] = False
+                if not chosen.any():
+                    raise EvaeError(
+                        f"All {_CALLED[split]} images {reason}. Split the data so that each stays on one side."
+                    )
+                names = some(data.ids[row] for row in rows)
+                data = data.noting(f"Left out {len(rows):,} {_CALLED[split]} images that {reason}: {names}.")
+    withheld = (
+        np.unique(data.digests[(of_group > 1) & readable]) if split == "train" and of_group.max() > 1 else data.withheld
+    )
     skipped = {data.ids[row]: data.skipped[data.ids[row]] for row in np.flatnonzero(chosen & ~readable)}
     listed = [data.ids[row] for row in np.flatnonzero(chosen)] if skipped else None
+    data = replace(data, splits=_BY_RANK[of_group], withheld=withheld)
     return replace(data.take(chosen & readable), skipped=skipped, listed=listed).without_unused_classes()
 
 
-def _without_leaks(
-    data: Dataset, training: np.ndarray, held_out: np.ndarray, readable: np.ndarray
-) -> tuple[Dataset, np.ndarray]:
-    digests = data.digests
-    leaks = {"are copies of held-out images": np.isin(digests, digests[held_out])}
-    if data.groups is not None:
-        leaks["share a group with held-out images"] = np.isin(data.groups, data.groups[held_out]) & (data.groups != "")
-    for reason, leaking in leaks.items():
-        rows = np.flatnonzero(leaking & training & readable)
-        training = training.copy()
-        training[rows] = False
-        if len(rows) and not training.any():
-            raise EvaeError(f"All training images {reason}. Split the data so that each stays on one side.")
-        if len(rows):
-            names = some(data.ids[row] for row in rows)
-            data = data.noting(f"Left out {len(rows):,} training images that {reason}: {names}.")
-    return data, training
+def _highest(values: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each row that `counts`, the highest value among those with its key."""
+    members = np.unique(keys, return_inverse=True)[1]
+    highest = np.zeros(len(values), values.dtype)
+    np.maximum.at(highest, members[counts], values[counts])
+    return np.where(counts, highest[members], values)
+
+
+def withheld_rows(data: Dataset, digests: np.ndarray) -> np.ndarray:
+    """Which images an earlier run held out, known by their `digests`, or belong to the group of one."""
+    rows = np.isin(data.digests, digests)
+    if data.groups is None or not rows.any():
+        return rows
+    # A blank slice can be in every scan, and then says nothing of its group.
+    groups = np.unique(data.groups, return_inverse=True)[1]
+    everywhere = np.ones(len(data), bool)
+    telling = _highest(groups, data.digests, everywhere) == len(data) - _highest(
+        len(data) - groups, data.digests, everywhere
+    )
+    return np.asarray(rows | _highest(rows & telling, data.groups, data.groups != ""))
 
 
 def keep_labels(data: Dataset, count: int, seed: int) -> Dataset:

@@ -13,15 +13,19 @@ IN_MEMORY_BYTES = 2**28
 _CHUNK_VALUES = 2**20
 
 
-def cache_folder(name: str) -> Path:
-    """Only its owner can read it: decoded scans are as private as their files."""
+def cache_folder(name: str) -> Path | None:
+    """Only its owner can read it: decoded scans are as private as their files. None if it cannot be written to."""
     root = os.environ.get("EVAE_CACHE")
     if not root:
         import platformdirs
 
         root = platformdirs.user_cache_dir("evae")
     folder = Path(root) / name
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
     return folder
 
 
@@ -36,6 +40,12 @@ def scratch(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
             file.write(bytes(min(_CHUNK_VALUES, size - start)))
         file.flush()
         return np.memmap(file, dtype, "r+", shape=tuple(shape))
+
+
+def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    result = scratch(array.shape, dtype or array.dtype)
+    result[...] = array
+    return result
 
 
 def chunks(array: np.ndarray, count: int | None = None) -> Iterator[slice]:

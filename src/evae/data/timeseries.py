@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from evae.data import axes, formats, storage
-from evae.data.dataset import Dataset
-from evae.data.files import file_of
+from evae.data import axes, splits, storage
+from evae.data.dataset import Dataset, Reading
+from evae.data.io import formats
+from evae.data.names import file_of
 from evae.errors import EvaeError
 
 _FEWEST_VOLUMES = 5
 
 
 def read_mask(path: Path, data: Dataset) -> np.ndarray:
-    space = axes.channels_last(data.images).shape[1:-1]
+    space = data.channels_last.shape[1:-1]
     try:
         samples = formats.decode([str(path)]).samples
     except Exception as error:
@@ -28,22 +29,32 @@ def read_mask(path: Path, data: Dataset) -> np.ndarray:
     return mask
 
 
-def standardised_if(data: Dataset, wanted: bool | None) -> Dataset:
-    """A run is the volumes of one file that share a group. `None` standardises where that is needed and safe."""
-    files = ["" if id.isdigit() else file_of(id) for id in data.ids]
-    groups = [""] * len(data) if data.groups is None else data.groups.tolist()
-    by_run: dict[tuple[str, str], list[int]] = {}
-    for row, run in enumerate(zip(files, groups, strict=True)):
-        by_run.setdefault(run, []).append(row)
-    runs = list(by_run.values())
-    short = [rows for rows in runs if len(rows) < _FEWEST_VOLUMES and data.ids[rows[0]] not in data.skipped]
+def runs_of(data: Dataset, named: np.ndarray | None) -> np.ndarray:
+    """A number for each volume. A run is the volumes of one file that a sheet `named` alike."""
+    numbers: dict[tuple[str, str], int] = {}
+    keys = zip(_files(data), [""] * len(data) if named is None else named.tolist(), strict=True)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def divides_files(data: Dataset, runs: np.ndarray) -> bool:
+    return bool(runs.max() + 1 > len(set(_files(data))))
+
+
+def _files(data: Dataset) -> list[str]:
+    return ["" if id.isdigit() else file_of(id) for id in data.ids]
+
+
+def standardised_if(data: Dataset, runs: np.ndarray, reading: Reading) -> Dataset:
+    """As `reading` says. Where it leaves that open: if it is needed and safe."""
+    wanted, longest = reading.standardise, reading.longest_run
+    members = np.split(np.argsort(runs, kind="stable"), np.bincount(runs).cumsum()[:-1])
+    short = [rows for rows in members if len(rows) < _FEWEST_VOLUMES and data.ids[rows[0]] not in data.skipped]
     if wanted is None:
         wanted = False
-        if len(runs) > 1 and not short:
-            numbers = {run: number for number, run in enumerate(by_run)}
-            data = replace(data, runs=np.array([numbers[run] for run in zip(files, groups, strict=True)]))
-            wanted = _classes_vary(data.runs, np.where(data.splits == "train", data.labels, -1))
-        if len(runs) == 1:
+        if len(members) > 1 and not short:
+            data = replace(data, runs=runs)
+            wanted = _classes_vary(runs, np.where(splits.resolved(data) == "train", data.labels, -1))
+        if len(members) == 1:
             data = data.noting(
                 "If the series joins several runs, name them with --group, so that each is standardised."
             )
@@ -52,8 +63,15 @@ def standardised_if(data: Dataset, wanted: bool | None) -> Dataset:
             f"The run of volume {data.ids[short[0][0]]} has only {len(short[0])} volumes, too few to standardise. "
             "Name the sheet's column of runs with --group."
         )
-    data = replace(data, reading=replace(data.reading, standardise=wanted))
-    return _standardised(data, runs) if wanted else data
+    most, divided = max(map(len, members)), divides_files(data, runs)
+    if wanted and longest and most > longest * (1.5 if divided else 1):
+        raise EvaeError(
+            f"The model was trained on runs of up to {longest:,} volumes, each standardised by itself, and here "
+            f"{most:,} volumes would be taken as one. Say which run each volume is in, with --labels and --group."
+        )
+    longest = longest or (most if wanted and divided and reading.shape is None else None)
+    data = replace(data, reading=replace(data.reading, standardise=wanted, longest_run=longest))
+    return _standardised(data, members) if wanted else data
 
 
 def decided_again(data: Dataset) -> Dataset:
@@ -63,7 +81,7 @@ def decided_again(data: Dataset) -> Dataset:
     wanted = _classes_vary(data.runs, data.labels)
     if wanted == data.reading.standardise:
         return data
-    again = data.reread(replace(data.reading, standardise=wanted))
+    again = data.reread(Reading(slices=data.reading.slices, standardise=wanted, full_size=data.reading.full_size))
     return replace(again, labels=data.labels, classes=data.classes)
 
 
@@ -73,7 +91,7 @@ def _classes_vary(runs: Any, labels: np.ndarray) -> bool:
     return not known.any() or len({*zip(runs[known], labels[known], strict=True)}) > len({*runs[known]})
 
 
-def _standardised(data: Dataset, runs: list[list[int]]) -> Dataset:
+def _standardised(data: Dataset, runs: list[np.ndarray]) -> Dataset:
     """Removes each voxel's mean and linear drift within each run, and scales it to unit variance."""
     voxels = data.images.reshape(len(data), -1)
     result = storage.scratch(voxels.shape, np.float32)

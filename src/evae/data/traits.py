@@ -5,10 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from evae.data.augment import ANY_TURN, Augmentation
+from evae.data.invariance import measured_augmentation
 
 
 def augmentation_for(
-    x: Tensor, labelled: Tensor, labels: Tensor, *, registered: bool, flip: bool | None
+    x: Tensor, labelled: Tensor, labels: Tensor, *, registered: bool, two_valued: bool, flip: bool | None
 ) -> Augmentation:
     """From a sample of the training images and one of the labelled ones."""
     if registered:
@@ -17,19 +18,16 @@ def augmentation_for(
     if flip is None:
         # Grey images are never mirrored unasked: they are mostly writing or scans, where left is not right.
         flip = colour and _is_symmetric(x, labels.new_zeros(len(x))) and _is_symmetric(labelled, labels)
-    if x.ndim == 5 and is_drawing(x) and not _pose_matters(labelled, labels):
+    if x.ndim == 4:
+        return measured_augmentation(x, labelled, labels, flip)
+    if two_valued and not _pose_matters(labelled, labels):
         return Augmentation(shift=0.1, flip=flip, warped=1, turn=ANY_TURN, stretch=0.05)
-    if x.ndim == 5:  # Volumes are measurements: sizes and intensities mean something, and a lesion must not be cut out.
-        return Augmentation(shift=0.1, flip=flip, warped=1, stretch=0.05)
-    if is_drawing(x):
-        return Augmentation(shift=0.11, flip=flip, warped=1, bend=0.05, light=0.6, cutout=0.3)
-    if colour:
-        return Augmentation(shift=0.11, flip=flip, warped=0.25, light=0.6, cutout=0.3)
-    return Augmentation(shift=0.08, flip=flip, warped=0.5, light=0.3, cutout=0.2)
+    # Volumes are measurements: sizes and intensities mean something, and a lesion must not be cut out.
+    return Augmentation(shift=0.1, flip=flip, warped=1, stretch=0.05)
 
 
-def is_drawing(x: Tensor) -> bool:
-    """Shapes on a plain ground: most pixels are near one of the two ends of the range."""
+def is_saturated(x: Tensor) -> bool:
+    """Most pixels are near one of the two ends of the range."""
     return bool(((x - 0.5).abs() > 0.35).float().mean() > 0.6)
 
 

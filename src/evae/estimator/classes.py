@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from evae.config import Config
+from evae.config import Config, is_given, unset
 from evae.data.dataset import as_dataset
 from evae.estimator.fitting import Fit
 from evae.estimator.trained import PathLike, Trained, seed_from
@@ -21,41 +21,48 @@ from evae.methods.networks import Custom
 class Estimator(Trained, ClassifierMixin, BaseEstimator):
     """`docs/reference.md` describes the keywords."""
 
-    preset: str = Config.preset
+    preset: str = unset(Config.preset)
     backbone: str | None = Config.backbone
     minutes: float | None = Config.minutes
     steps: int | None = Config.steps
-    random_state: int | None = Config.seed
+    random_state: int | None = unset(Config.seed)
     keep_labels: int | None = Config.keep_labels
-    alpha: float | str = Config.alpha
+    alpha: float | str = unset(Config.alpha)
     latent_dim: int | None = Config.latent_dim
     likelihood: str | None = Config.likelihood
     sigmoid: bool | None = Config.sigmoid
     sigma: float | None = Config.sigma
     kernel: str | None = Config.kernel
     update: str | None = Config.update
-    samples: int = Config.samples
+    samples: int = unset(Config.samples)
     binarise: str | None = Config.binarise
     batch_size: int | None = Config.batch_size
     size: int | None = Config.size
-    width: float = Config.width
+    width: float = unset(Config.width)
     residual: bool | None = Config.residual
     registered: bool | None = Config.registered
     flip: bool | None = Config.flip
     consistency: bool | None = Config.consistency
-    beta: float = Config.beta
+    beta: float = unset(Config.beta)
     epsilon: float | None = Config.epsilon
-    threshold: float = Config.threshold
-    noise: float = Config.noise
+    threshold: float = unset(Config.threshold)
+    noise: float = unset(Config.noise)
     device: str = Config.device
     encoder: Custom = None
     decoder: Custom = None
 
     @staticmethod
     def from_config(config: Config, encoder: Custom = None, decoder: Custom = None) -> "Estimator":
-        options: dict[str, Any] = asdict(config) | {"encoder": encoder, "decoder": decoder}
-        method, options["random_state"] = options.pop("method"), options.pop("seed")
-        return EVAE(**options) if method == "evae" else Baseline(method, **options)
+        options = asdict(config) | {"encoder": encoder, "decoder": decoder}
+        return Estimator.from_options(
+            {name: value for name, value in options.items() if (name, value) != ("method", "evae")}
+        )
+
+    @staticmethod
+    def from_options(options: dict[str, Any]) -> "Estimator":
+        """By the names of the flags."""
+        keywords = {"random_state" if name == "seed" else name: value for name, value in options.items()}
+        return Baseline(**keywords) if "method" in keywords else EVAE(**keywords)
 
     def fit(
         self,
@@ -77,9 +84,11 @@ class Estimator(Trained, ClassifierMixin, BaseEstimator):
         """
         options = self.get_params(deep=False)
         own = options.pop("encoder"), options.pop("decoder")
-        config = Config(seed=seed_from(options.pop("random_state")), **options)
+        options["seed"] = options.pop("random_state")
+        named = frozenset(name for name, value in options.items() if is_given(value))
+        config = Config(**options | {"seed": seed_from(options["seed"])})
         folder, parent = (None if path is None else Path(path) for path in (out, init))
-        fit = Fit(config, own, started or time.monotonic(), folder, resume, overwrite, parent, report)
+        fit = Fit(config, named, own, started or time.monotonic(), folder, resume, overwrite, parent, report)
         try:
             fit.run(as_dataset(X, y))
         except KeyboardInterrupt:

@@ -1,11 +1,12 @@
 """From a data set and options to a trained model, saved along the way."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 
+from evae import marks
 from evae import run as runs
 from evae.analysis import checks, review
 from evae.config import Config
@@ -19,6 +20,7 @@ from evae.methods import REGISTRY, creation, growth, inheritance
 from evae.methods.model import Model
 from evae.methods.networks import Custom
 from evae.progress import log
+from evae.report.files import Output
 from evae.training.batches import Material
 from evae.training.budget import Budget
 from evae.training.device import choose_device, computing
@@ -33,6 +35,7 @@ class Fit:
     """`model` is usable as soon as training has begun, so an interrupted fit leaves something."""
 
     config: Config
+    named: frozenset[str]  # The options that the user gave, whatever their values.
     own: tuple[Custom, Custom]
     started: float
     out: Path | None
@@ -49,6 +52,8 @@ class Fit:
             if team.leads:
                 with team.telling_of_errors():
                     if self.out:
+                        if self.report:
+                            self._report_file().check()
                         claims.enter_context(runs.claim(self.out, overwrite=self.overwrite or self.resume))
                     model, data, images = self._reopened(given) if self.resume else self._created(given, team.device)
                 team.tell(model.to_run())
@@ -72,7 +77,11 @@ class Fit:
         if self.out and self.report:
             from evae.report.page import write_report
 
-            write_report(self.out / runs.REPORT, model, model.state)
+            write_report(self._report_file(), model, model.state)
+
+    def _report_file(self) -> Output:
+        assert self.out is not None
+        return Output(self.out / runs.REPORT, marks.REPORT, self.overwrite)
 
     def _save(self, model: Model) -> None:
         if self.out:
@@ -82,9 +91,12 @@ class Fit:
         config, parent = self.config, None
         if self.init:
             parent = open_model(self.init, config.device, self.own)
-            config, data = inheritance.options(parent.config, config), as_trained(data, parent)
+            config, data = inheritance.options(parent.config, config, self.named), as_trained(data, parent)
+            data = inheritance.without_withheld(data, parent)
             if config.keep_labels is None:
                 data = inheritance.with_earlier_labels(data, parent)
+        elif config.backbone and data.reread and data.asked and not data.reading.full_size:
+            data = data.reread(replace(data.asked, full_size=True))  # `size` is then the decoders' alone.
         data = _usable(data, config)
         warnings = checks.check(data)["warnings"]
         for warning in warnings:
@@ -97,10 +109,9 @@ class Fit:
     def _reopened(self, given: Dataset) -> tuple[Model, Dataset, Images]:
         assert self.out is not None
         model = open_model(self.out, self.config.device, self.own)
-        saved, defaults = asdict(model.config), asdict(Config())
-        asked = {name: value for name, value in asdict(self.config).items() if name != "device"}
+        saved, asked = asdict(model.config), asdict(self.config)
         if changed := [
-            f"{name}={saved[name]}" for name, value in asked.items() if value not in (saved[name], defaults[name])
+            f"{name}={saved[name]}" for name in sorted(self.named - {"device"}) if asked[name] != saved[name]
         ]:
             raise EvaeError(f"The run was started with {some(changed)}. Resume it with the same options, or with none.")
         data = _trained_on(model, given)
@@ -132,6 +143,8 @@ class Fit:
 def _trained_on(model: Model, given: Dataset) -> Dataset:
     """The given data as a model that has begun to train saw it."""
     data = as_trained(given, model)
+    if model.data["continued"]:
+        data = inheritance.without_withheld(data, model)
     if model.data["continued"] and model.config.keep_labels is None:
         data = inheritance.with_earlier_labels(data, model)
     data = _usable(data, model.config)

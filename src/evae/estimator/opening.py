@@ -3,8 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from evae import run as runs
-from evae.data.dataset import Dataset
+from evae.data.dataset import Dataset, Reading
 from evae.errors import EvaeError, some
 from evae.methods.model import Model
 from evae.methods.networks import Custom
@@ -23,8 +25,18 @@ def open_model(folder: Path, device: str, own: tuple[Custom, Custom]) -> Model:
     return model.on(chosen)
 
 
+def reading_of(folder: Path) -> Reading:
+    run = runs.load(folder)
+    with runs.damage_reported(folder):
+        return msgspec.convert(run.description["preprocessing"]["reading"], Reading)
+
+
 def as_trained(data: Dataset, model: Model) -> Dataset:
-    """Files are decoded again where the model's own were decoded differently."""
-    reading = model.preprocessing.file_reading
-    same = replace(data.reading, standardise=bool(data.reading.standardise)) == reading
-    return data if same or data.reread is None else data.reread(reading)
+    """Files are decoded again where the model's own were decoded differently, and arrays converted to its units."""
+    prep = model.preprocessing
+    if replace(data.reading, standardise=bool(data.reading.standardise)) == prep.reading:
+        return data
+    if data.reread is not None:
+        return data if data.asked == prep.reading else data.reread(prep.reading)
+    images = prep.in_units(data.images)
+    return data if images is data.images else replace(data, images=images)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evae import marks
 from evae import run as runs
 from evae.analysis import classification, doubts, generation, likelihood, outliers, review, suggestions, verdict
 from evae.data.dataset import Dataset, as_dataset
@@ -16,6 +17,7 @@ from evae.methods.model import Model
 from evae.methods.networks import Custom
 from evae.progress import log
 from evae.report import tables
+from evae.report.files import Output
 from evae.report.tables import Table
 
 if TYPE_CHECKING:
@@ -122,17 +124,24 @@ class Trained:
 
         return charts.every_figure(self._model, self._findings(X, y))
 
-    def report(self, path: PathLike, X: Any = None, y: Any = None) -> None:
+    def report(self, path: PathLike, X: Any = None, y: Any = None, *, overwrite: bool = False) -> None:
         """Write the HTML report: on `X`, or on the training images as `fit` found them."""
         from evae.report.page import write_report
 
-        write_report(Path(path), self._model, self._findings(X, y))
+        write_report(Output(Path(path), marks.REPORT, overwrite).check(), self._model, self._findings(X, y))
 
-    def export(self, path: PathLike) -> None:
-        """Write the classifier and the encoder, with the preprocessing, as one ONNX file."""
-        from evae.report.onnx import write_onnx
+    def export(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a run for sharing, which holds no pixels or ids; or, to an `.onnx` file, the classifier and encoder."""
+        target = Path(path)
+        if target.suffix.lower() == ".onnx":
+            from evae.report.onnx import write_onnx
 
-        write_onnx(Path(path), self._model)
+            write_onnx(Output(target, "a model", overwrite).check(), self._model)
+        elif target.suffix[1:].isalpha() and not target.is_dir():
+            raise EvaeError(f"The output's name must end in .onnx or be a folder's, not {target.name!r}.")
+        else:
+            with runs.claim(target, overwrite=overwrite or runs.is_export(target)):
+                runs.save(target, self._model.to_export())
 
     def _findings(self, X: Any, y: Any) -> runs.Run:
         return self._model.state if X is None else review.of_other_images(self._model, self._data(X, y))
@@ -223,7 +232,7 @@ class Trained:
         return self.model_
 
     def _data(self, X: Any, y: Any = None) -> Dataset:
-        data = as_dataset(as_trained(X, self._model) if isinstance(X, Dataset) else X, y)
+        data = as_trained(as_dataset(X, y), self._model)
         if not len(data):
             raise EvaeError("None of the images can be read.")
         return data

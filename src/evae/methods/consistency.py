@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot, pad
 
+from evae.methods.alignment import DistributionAlignment
 from evae.methods.method import Classifying
 from evae.methods.networks import Networks
 from evae.methods.supervised import Supervised
@@ -15,26 +16,24 @@ from evae.nets.whitening import VoxelWhitening
 from evae.training.stages import Batch, HeldOut, Losses, Stage
 
 _LABELS_ONLY = 0.1  # Shares of the budget.
-_EVERY_LABEL = 0.2
+_EVERY_LABEL = 0.45
 _SURE = 0.8
-_TELLING = 0.4  # Guesses that explain this share of the classes' variance are taken as they are.
 _EVEN_MEMORY_UP_TO = 5000  # Images. With more, later guesses weigh more, since each image is seen less often.
 
 
 class Consistency(Supervised):
     """Three stages: labels only; with guesses; and, after a trial on held-out labels, the better way on all labels."""
 
-    shares: Tensor  # Of the classes among the labels,
-    seen_shares: Tensor  # and among all images, as estimated so far.
+    shares: Tensor  # Of the classes among the labels.
     taught_weight: Tensor  # Per class and batch, as a moving average.
     votes: Tensor | None  # Each image's guesses, summed over the run.
-    pooled = ("seen_shares", "taught_weight", "votes")
+    pooled = ("taught_weight", "votes")
 
     def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
         super().__init__(networks, classifier)
         recipe = self.recipe
         self.register_buffer("shares", recipe.shares, persistent=False)
-        self.register_buffer("seen_shares", recipe.shares)
+        self.alignment = DistributionAlignment(recipe.shares)
         self.register_buffer("taught_weight", torch.zeros(recipe.classes))
         self.register_buffer("votes", torch.zeros(recipe.images, recipe.classes) if recipe.remembers else None)
         self.trial = Trial(recipe.held_out, self.predictor()) if recipe.held_out else None
@@ -48,7 +47,7 @@ class Consistency(Supervised):
         if guesses is None:
             return super().taught(batch, progress, None)
         split, classes, labelled = len(batch.labels), len(self.shares), batch.known >= 0
-        guesses = self._for_the_datas_shares(self._remembered(guesses, batch.rows, progress))
+        guesses = self.alignment(self._remembered(guesses, batch.rows, progress))
         guesses = one_hot(batch.known.clamp(min=0), classes).where(labelled[:, None], guesses)
         confidence, guess = guesses.max(1)
         kept = self._surest(confidence.masked_fill(labelled, _SURE), guess)
@@ -73,20 +72,9 @@ class Consistency(Supervised):
         if self.votes is None:
             return guesses
         recency = max(1.0, self.recipe.images / _EVEN_MEMORY_UP_TO) - 1
-        return normalize(self.votes.index_add_(0, rows, guesses, alpha=max(progress, 0.01) ** recency)[rows], p=1)
-
-    def _for_the_datas_shares(self, guesses: Tensor) -> Tensor:
-        """The labels need not be a fair sample of the classes, so the data's own shares are found by online EM.
-
-        Guesses that barely differ between images need care. EM would multiply their least bias, so the labels' shares
-        count for more; and as targets they would teach the network to be flat too, so they are sharpened.
-        """
-        guesses = normalize(guesses * (self.seen_shares / self.shares).clamp(min=0.01), p=1)
-        mean = guesses.mean(0)
-        explained = guesses.var(0, correction=0).sum() / (1 - mean.square().sum()).clamp(min=1e-6)
-        trust = (explained / _TELLING).clamp(max=1)
-        self.seen_shares.lerp_(self.shares.lerp(mean, trust), 0.03)
-        return normalize(guesses ** (4 - 3 * trust).clamp(max=3), p=1, eps=1e-30)
+        return normalize(
+            self.votes.index_add_(0, rows, guesses, alpha=max(progress, 0.01) ** recency)[rows], p=1, eps=1e-37
+        )
 
     def _surest(self, confidence: Tensor, guess: Tensor) -> Tensor:
         """The most confident of each class, in proportion to its share, so that no class feeds on its own errors."""
@@ -94,7 +82,7 @@ class Consistency(Supervised):
         order = confidence.argsort(descending=True, stable=True)
         rank = (members[order].cumsum(0) * members[order]).sum(1) - 0.5
         count = round(self.recipe.kept * len(guess))
-        return order[(rank / self.seen_shares[guess[order]]).topk(count, largest=False).indices]
+        return order[(rank / self.alignment.priors[guess[order]]).topk(count, largest=False).indices]
 
     def stages(self) -> list[Stage]:
         (alone,) = super().stages()

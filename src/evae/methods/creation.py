@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from evae.config import SELF_TESTING, Config
-from evae.data import axes, holdout, traits
+from evae.data import holdout, traits
 from evae.data.dataset import Dataset
 from evae.data.images import Images
+from evae.data.intensity import value_range
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
 from evae.methods import REGISTRY, growth, inheritance
@@ -53,7 +54,7 @@ def create(
     labelled = np.flatnonzero(data.labels >= 0)
     facts = Facts(len(data), tuple(np.bincount(data.labels[labelled]).tolist()), len(held), registered)
     glimpse = glimpse_with(labelled)
-    recipe = growth.grown(recipes.choose(config, preprocessing, glimpse, facts), config, glimpse, device)
+    recipe = growth.grown(recipes.choose(config, preprocessing, glimpse, facts), config, device)
     if parent is not None:
         recipe = inheritance.with_networks_of(parent.method.recipe, recipe)
     method = REGISTRY[config.method](Networks(recipe, *own))
@@ -72,9 +73,9 @@ def preprocessing_for(config: Config, data: Dataset) -> tuple[Preprocessing, boo
     """Also says whether the data counts as registered."""
     registered = config.registered
     if registered is None:
-        sample = data.images[_glimpsed(np.arange(len(data)), data.images, config)]
-        registered = data.registered or traits.is_registered(torch.from_numpy(sample.astype(np.float32)))
-    binarise = recipes.binarisation(config, axes.channels_last(data.images).shape[-1])
+        sample = data.images[_glimpsed(np.arange(len(data)), data.images, config)].astype(np.float32)
+        registered = data.registered or traits.is_registered(torch.from_numpy(sample.clip(*value_range(sample))))
+    binarise = recipes.binarisation(config, data.channels_last.shape[-1])
     return Preprocessing.fit(data, size=config.size, binarise=binarise, registered=registered), registered
 
 
@@ -90,14 +91,16 @@ def _glimpsed(rows: np.ndarray, images: np.ndarray, config: Config) -> np.ndarra
 def _describe(data: Dataset, parent: Model | None) -> dict[str, Any]:
     """`labels` goes with the first of `labelled_digests`. The rest are images that only a parent was taught."""
     labelled = data.labels >= 0
-    digests = data.digests[labelled]
+    digests, withheld = data.digests[labelled], data.withheld
     if parent is not None:
+        withheld = np.union1d(withheld, parent.withheld_digests)
         digests = np.concatenate([digests, np.setdiff1d(parent.taught_digests, digests)])
     return {
         "images": len(data),
         "labelled": int(labelled.sum()),
         "skipped": data.skipped,
         "continued": parent is not None,
+        "withheld_digests": base64.b64encode(withheld.tobytes()).decode(),
         "fingerprint": fingerprint(data),
         "labelled_digests": base64.b64encode(digests.tobytes()).decode(),
         "labels": base64.b64encode(data.labels[labelled].astype("<i2").tobytes()).decode(),

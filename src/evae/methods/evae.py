@@ -16,6 +16,9 @@ from evae.nets.coupling import Coupling
 from evae.nets.vae import Pass
 from evae.training.stages import Batch, Losses, Stage, Update
 
+_LONG_STAGE = 200  # Steps.
+_VAE_EVERY = 6
+
 
 class EncapsulatedVAE(Generative):
     def __init__(self, networks: Networks) -> None:
@@ -52,7 +55,14 @@ class EncapsulatedVAE(Generative):
         alpha = self.recipe.alpha
         return alpha_ratio(alpha) * self.critical_alpha() if isinstance(alpha, str) else alpha
 
-    def forward(self, batch: Batch, progress: float, learning: Sequence[str] = ROLES, guessing: bool = False) -> Losses:
+    def forward(
+        self,
+        batch: Batch,
+        progress: float,
+        learning: Sequence[str] = ROLES,
+        guessing: bool = False,
+        classifying: bool = True,
+    ) -> Losses:
         recipe, labeller = self.recipe, self.labeller
         count = max(2, round(recipe.vae_share * len(batch.images)))
         x, pixels, known = batch.images[:count], batch.pixels[:count], batch.known[:count]
@@ -67,7 +77,7 @@ class EncapsulatedVAE(Generative):
                 else:
                     logits = labeller.logits(batch.images if guessing else x)
             y = logits[:count].argmax(1).where(known < 0, known)
-            if "scaffold" in learning:
+            if classifying and "scaffold" in learning:
                 weight = recipe.pixels if recipe.paper else 1  # In a shared encoder, a label weighs as one per pixel.
                 taught = labeller.taught(batch, progress, logits.softmax(1) if guessing else None)
                 losses = {name: weight * loss for name, loss in taught.items()}
@@ -83,19 +93,28 @@ class EncapsulatedVAE(Generative):
 
     def stages(self) -> list[Stage]:
         """The classifier's stages, with the VAEs training beside it in each."""
+        recipe, labeller = self.recipe, self.labeller
         groups = {role: self.networks.groups(vae) for role, vae in self.vaes.items()}
-        if self.labeller is not None:
-            classifier = self.labeller.classifier
-            groups["scaffold"] += self.networks.groups(classifier.head if self.recipe.paper else classifier)
+        own = (
+            []
+            if labeller is None
+            else self.networks.groups(labeller.classifier.head if recipe.paper else labeller.classifier)
+        )
 
         def updates(guessing: bool) -> list[Update]:
-            if self.recipe.update == "joint":
-                return [Update(partial(self, guessing=guessing), [*groups["base"], *groups["scaffold"]])]
-            # Algorithm 1: each VAE in turn, with fresh noise, while the other is fixed.
-            return [Update(partial(self, learning=[role], guessing=guessing), groups[role]) for role in ROLES]
+            if (
+                recipe.update == "alternating"
+            ):  # Algorithm 1: each VAE in turn, with fresh noise, while the other is fixed.
+                both = {"base": groups["base"], "scaffold": groups["scaffold"] + own}
+                return [Update(partial(self, learning=[role], guessing=guessing), both[role]) for role in ROLES]
+            vaes = [*groups["base"], *groups["scaffold"]]
+            if labeller is None or guessing or recipe.paper or recipe.steps_to_learn_labels < _LONG_STAGE:
+                return [Update(partial(self, guessing=guessing), vaes + own)]
+            # Many labels may take all of a short budget to learn, and the classifier comes first.
+            return [Update(partial(self, classifying=False), vaes, _VAE_EVERY), Update(labeller.supervised, own)]
 
-        stages = [Stage([])] if self.labeller is None else self.labeller.stages()
-        return [replace(each, updates=updates(each.images > 0), images=self.recipe.batch_size) for each in stages]
+        stages = [Stage([])] if labeller is None else labeller.stages()
+        return [replace(each, updates=updates(each.images > 0), images=recipe.batch_size) for each in stages]
 
     def after_step(self, step: int) -> None:
         if self.labeller is not None:

@@ -3,8 +3,9 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -27,12 +28,14 @@ class Features:
 
     source: str
     fingerprint: str
+    revision: str | None = None
+    stretches: bool = False
     _backbone: Backbone | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, name: str) -> "Features":
         backbone = Backbone(name)
-        return cls(backbone.source, backbone.fingerprint, backbone)
+        return cls(backbone.source, backbone.fingerprint, backbone.revision, _backbone=backbone)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_backbone"}
@@ -40,8 +43,11 @@ class Features:
     @property
     def backbone(self) -> Backbone:
         if self._backbone is None:
-            backbone = Backbone(self.source)
-            if backbone.fingerprint != self.fingerprint:
+            backbone = Backbone(self.source, self.revision, stretches=self.stretches)
+            if backbone.fingerprint != self.fingerprint and self.stretches:
+                # That hash follows the order in which transformers lists tensors, which its versions change.
+                log.warning(f"Cannot confirm that {self.source} is still the backbone that this run was trained on.")
+            elif backbone.fingerprint != self.fingerprint:
                 raise EvaeError(f"The backbone {self.source} has changed since this run. Restore it, or train again.")
             self._backbone = backbone
         return self._backbone
@@ -51,17 +57,16 @@ class Features:
         if images.given.ndim != 4:
             raise EvaeError("A backbone takes flat images, and these are volumes. Drop --backbone, or add --slices.")
         prep = images.preprocessing
-        salt = repr((images.given.shape[1:], images.given.dtype.name, images.gain, prep.low, prep.high)).encode()
+        salt = repr((images.given.shape[1:], images.given.dtype.name, prep.clips, prep.low, prep.high)).encode()
         keys = [hashlib.sha256(salt + image.tobytes()).digest()[:16] for image in images.given]
-        with self._cache() as cache:
-            rows = [cache.execute("SELECT value FROM features WHERE key = ?", (key,)).fetchone() for key in keys]
-            found = {key: row[0] for key, row in zip(keys, rows, strict=True) if row}
+        cache, found = self._cached(keys)
+        with closing(cache):
             missing = list({key: row for row, key in enumerate(keys) if key not in found}.values())
             if len(missing) >= _WORTH_A_WORD:
                 log.info(f"Running the backbone on {len(missing):,} images. Later runs reuse its features.")
             for part, values in self._computed(images, missing, device):
                 new = {keys[row]: value.tobytes() for row, value in zip(part, values, strict=True)}
-                with cache:
+                with suppress(sqlite3.Error), cache:  # On a full disk, they are only not kept.
                     cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", new.items())
                 found |= new
         return torch.frombuffer(bytearray().join(map(found.__getitem__, keys)), dtype=torch.float32).view(len(keys), -1)
@@ -80,12 +85,24 @@ class Features:
                 yield part, backbone(images.scaled(images.given[part]).to(device)).cpu().numpy()
                 show(start / len(rows))
 
-    @contextmanager
-    def _cache(self) -> Iterator[sqlite3.Connection]:
-        path = storage.cache_folder("features") / f"{self.fingerprint}.sqlite"
-        try:
-            with closing(sqlite3.connect(path, timeout=600)) as cache:
-                cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
-                yield cache
-        except sqlite3.Error as error:
-            raise EvaeError(f"Cannot use the cache of features {path}: {error}. Make room, or delete it.") from error
+    def _cached(self, keys: list[bytes]) -> tuple[sqlite3.Connection, dict[bytes, bytes]]:
+        """The cache, and what it holds of these. A damaged one is made anew, and one that is unusable done without."""
+        folder = storage.cache_folder("features")
+        for path in [folder / f"{self.fingerprint}.sqlite"] * 2 if folder else []:
+            try:
+                return _looked_up(path, keys)
+            except sqlite3.Error:
+                with suppress(OSError):
+                    path.unlink()
+        return _looked_up(":memory:", keys)
+
+
+def _looked_up(path: Path | str, keys: list[bytes]) -> tuple[sqlite3.Connection, dict[bytes, bytes]]:
+    cache = sqlite3.connect(path, timeout=600)
+    try:
+        cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
+        rows = [cache.execute("SELECT value FROM features WHERE key = ?", (key,)).fetchone() for key in keys]
+    except sqlite3.Error:
+        cache.close()
+        raise
+    return cache, {key: row[0] for key, row in zip(keys, rows, strict=True) if row}

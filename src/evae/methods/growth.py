@@ -7,8 +7,7 @@ from dataclasses import replace
 import torch
 
 from evae.config import Config
-from evae.data.traits import is_drawing
-from evae.methods.recipe import SMALL, Glimpse, Recipe
+from evae.methods.recipe import SMALL, Recipe
 from evae.training.device import training_speed
 
 _SCALES = (8 / 3, 2, 4 / 3)
@@ -28,10 +27,10 @@ def budget_of(config: Config, recipe: Recipe, device: torch.device) -> tuple[int
     return None, round(max(0.5, minutes / 3) if device.type == "cuda" else minutes, 1)
 
 
-def grown(recipe: Recipe, config: Config, glimpse: Glimpse, device: torch.device) -> Recipe:
+def grown(recipe: Recipe, config: Config, device: torch.device) -> Recipe:
     """Minutes can buy a wider classifier. Steps never do, and depend on no timing, so that they stay repeatable."""
     convolves = len(recipe.shape) == 3 and not (recipe.paper or recipe.features or recipe.registered)
-    if not (convolves and recipe.classes and recipe.images > SMALL) or is_drawing(glimpse.images):
+    if not (convolves and recipe.classes and recipe.images > SMALL):
         return recipe
     steps, minutes = budget_of(config, recipe, device)
     speed = training_speed(device) if minutes else math.inf

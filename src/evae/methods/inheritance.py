@@ -1,6 +1,7 @@
 """What a run takes over from the one that it continues: options, labels, networks and weights."""
 
 import base64
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -25,13 +26,13 @@ _NETWORK_CHOICES = (
     "stride", "whitening_floor", "classifier_widths", "latent_dim", "likelihood", "sigmoid", "vae_kind",
 )  # fmt: skip
 _BY_CLASS = ("head.weight", "head.bias", "offsets", "products")  # Endings of the weights that have a row per class.
-_LEARNED_ANEW = ("trial", "seen_shares", "taught_weight", "votes", "relevance")
+_LEARNED_ANEW = ("trial", "alignment", "taught_weight", "votes", "relevance")
 
 
-def options(parent: Config, asked: Config) -> Config:
-    """The parent's, where the user has left the default."""
-    old, defaults = asdict(parent), asdict(Config())
-    given = {name: value for name, value in asdict(asked).items() if value != defaults[name] or name in _PER_SITTING}
+def options(parent: Config, asked: Config, named: Collection[str]) -> Config:
+    """The parent's, but for those that the user has `named`."""
+    old = asdict(parent)
+    given = {name: value for name, value in asdict(asked).items() if name in (*named, *_PER_SITTING)}
     if clashes := [f"{name}={old[name]}" for name in _FIXED_OPTIONS if given.get(name, old[name]) != old[name]]:
         raise EvaeError(f"The run to continue has {some(clashes)}, which its networks depend on. Drop that option.")
     if parent.method not in ("evae", "vae", "supervised", "consistency"):
@@ -39,9 +40,21 @@ def options(parent: Config, asked: Config) -> Config:
     return replace(parent, **given)
 
 
+def without_withheld(data: Dataset, parent: Model) -> Dataset:
+    """What the parent held out stays out, even if no sheet says so now."""
+    rows = parent.withheld(data)
+    if not rows.any():
+        return data
+    if rows.all():
+        raise EvaeError("The run to continue held all these images out for testing. Train without --init to use them.")
+    names = some(id for id, out in zip(data.ids, rows, strict=True) if out)
+    kept = replace(data.take(~rows), skipped=data.skipped, withheld=np.union1d(data.withheld, data.digests[rows]))
+    return kept.noting(f"Left out {rows.sum():,} images that the earlier run held out, or of their groups: {names}.")
+
+
 def with_earlier_labels(data: Dataset, parent: Model) -> Dataset:
     """An image that has no label now keeps the one that the parent was given."""
-    given = np.frombuffer(base64.b64decode(parent.data["labels"]), "<i2").tolist()
+    given = np.frombuffer(base64.b64decode(parent.data["labels"] or ""), "<i2").tolist()
     earlier = dict(zip(parent.taught_digests.tolist(), given, strict=False))
     digests, seen = data.digests.tolist(), set(data.digests[data.labels >= 0].tolist())
     rows = []

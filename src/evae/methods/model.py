@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
 
 from evae import __version__
 from evae.config import SIZES, Config
-from evae.data import limits
+from evae.data import limits, splits
 from evae.data.dataset import Dataset
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
@@ -29,6 +30,7 @@ from evae.run import Run
 from evae.training.device import computing
 
 Rows = np.ndarray | None  # Positions, or None for all.
+_NO_RECORDS: dict[str, Any] = {"skipped": {}, "warnings": [], "labels": None}  # What names images, or their labels.
 _STATE = ("position", "summary", "norms")
 
 
@@ -47,8 +49,8 @@ class Model:
     def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> "Model":
         """On the CPU."""
         saved = run.description
-        recipe = Recipe.from_json(saved["recipe"])
-        preprocessing, position = Preprocessing.from_json(saved["preprocessing"]), saved["position"]
+        recipe = msgspec.convert(saved["recipe"], Recipe)
+        preprocessing, position = msgspec.convert(saved["preprocessing"], Preprocessing), saved["position"]
         consistent = len(saved["classes"]) == recipe.classes and preprocessing.shape == recipe.shape
         if not (consistent and 0 <= position["progress"] <= 1 and position["finished"] in (True, False)):
             raise ValueError("its description contradicts itself")
@@ -64,7 +66,7 @@ class Model:
             preprocessing,
             saved["backbone"] and Features(**saved["backbone"]),
             saved["classes"],
-            saved["data"],
+            _NO_RECORDS | saved["data"] | run.records,
             method,
             torch.device("cpu"),
             replace(run, description={name: saved[name] for name in _STATE if name in saved}),
@@ -85,9 +87,14 @@ class Model:
             "recipe": asdict(self.method.recipe),
             "preprocessing": asdict(self.preprocessing),
             **self.state.description,
-            "data": self.data,
+            "data": {name: value for name, value in self.data.items() if name not in _NO_RECORDS},
         }
-        return replace(self.state, description=description)
+        return replace(self.state, description=description, records={name: self.data[name] for name in _NO_RECORDS})
+
+    def to_export(self) -> Run:
+        """The run without a pixel, id or label of any image."""
+        run = self.to_run()
+        return replace(run, description=run.description | {"exported": True}, records={}, findings={}, pictures={})
 
     @property
     def generative(self) -> Generative:
@@ -134,6 +141,15 @@ class Model:
     @property
     def taught_digests(self) -> np.ndarray:
         return np.frombuffer(base64.b64decode(self.data["labelled_digests"]), "<u8")
+
+    @property
+    def withheld_digests(self) -> np.ndarray:
+        """Of the validation and test images that this run, or one that it continues, was kept from."""
+        return np.frombuffer(base64.b64decode(self.data["withheld_digests"]), "<u8")
+
+    def withheld(self, data: Dataset) -> np.ndarray:
+        """Which of these images are such, or belong to the group of one."""
+        return splits.withheld_rows(data, self.withheld_digests)
 
     def taught(self, data: Dataset) -> np.ndarray:
         """Which of these images the model was given a label for."""

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,12 +11,12 @@ from evae.data import traits
 from evae.data.augment import ANY_TURN, Augmentation
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
-from evae.run import rebuilt
 
 _TABLE1_SIGMA = 0.2
 _FEATURE_NOISE = 0.7  # In units of the features' own deviation.
 _PASSES_OVER_LABELS = 20
 SMALL = 20_000  # Images. Training goes over fewer so often that it needs guarding against its own guesses.
+_FEW_LABELS = 1000
 _REMEMBERED_GUESSES = 2**21
 _MOST_CLUSTERS = 32
 _PATCHES_A_SIDE = 14
@@ -61,10 +60,6 @@ class Recipe:
     vae_kind: str  # "dense", "conv" or "residual".
     kept: float  # Share of a batch's guesses that are trained on.
     clusters: int  # Gaussians of the prior that is fitted without labels, or 0 for N(0, I).
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Recipe":
-        return rebuilt(cls, fields, augmentation=Augmentation(**fields["augmentation"]))
 
     @property
     def paper(self) -> bool:
@@ -145,7 +140,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         augmentation = Augmentation(noise=_FEATURE_NOISE * float(glimpse.inputs.var(0).mean().sqrt()))
     else:
         augmentation = traits.augmentation_for(
-            x, glimpse.labelled, glimpse.labels, registered=registered, flip=config.flip
+            x, glimpse.labelled, glimpse.labels, registered=registered, two_valued=prep.two_valued, flip=config.flip
         )
     floor = 5e-4
     if augmentation.turn >= ANY_TURN:  # Solid shapes have no texture to bring out, and few features to learn.
@@ -155,8 +150,9 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         batch_size //= 2
     vae_kind, small = _vae_kind(config, shape, facts), facts.images <= SMALL
     convolves = not (paper or features or registered)
-    # Freely turned shapes are learned so slowly that early guesses at them would hold the classifier back.
-    drifts = convolves and small and augmentation.turn < ANY_TURN
+    # Freely turned shapes are learned so slowly that early guesses at them would hold the classifier back, and
+    # blending them did not help.
+    drifts = convolves and augmentation.turn < ANY_TURN
     recipe = Recipe(
         method=config.method,
         preset=config.preset,
@@ -173,7 +169,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         batch_size=batch_size,
         latent_dim=8 if pixels <= 256 else 16 if pixels <= 1024 and vae_kind != "residual" else 32,
         likelihood="bernoulli" if prep.binarise or prep.two_valued else "gaussian",
-        sigmoid=paper or traits.is_drawing(x),
+        sigmoid=paper or traits.is_saturated(x),
         sigma=math.sqrt(variance / pixels) / 2,
         kernel="scaled",
         alpha=config.alpha,
@@ -187,7 +183,7 @@ def choose(config: Config, prep: Preprocessing, glimpse: Glimpse, facts: Facts) 
         held_out=facts.held_out,
         features=features,
         remembers=drifts and 0 < facts.images * len(facts.label_counts) <= _REMEMBERED_GUESSES,
-        mix=0.5 if features or (convolves and not traits.is_drawing(x) and (small or not colour)) else 0.0,
+        mix=0.5 if features or (drifts and (small or sum(facts.label_counts) <= _FEW_LABELS)) else 0.0,
         vae_kind=vae_kind,
         kept=1.0 if features else 0.7,
         clusters=0,

@@ -19,6 +19,9 @@ class Supervised(Averaging):
         self.smoothing, self.sharpening = (0.0, 1.0) if self.recipe.paper else (_SMOOTHING, _SHARPENING)
 
     def forward(self, batch: Batch, progress: float) -> Losses:
+        return self.supervised(batch, progress)
+
+    def supervised(self, batch: Batch, progress: float) -> Losses:
         return self.taught(batch, progress, None)
 
     def taught(self, batch: Batch, progress: float, guesses: Tensor | None) -> Losses:

@@ -44,9 +44,11 @@ def output_shape(network: nn.Module, shape: Shape) -> Shape:
 
 
 class ChannelsLast(nn.Module):
-    """The memory order in which convolutions are fastest."""
+    """The memory order in which convolutions are fastest. On MPS, it breaks BatchNorm's gradients."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.device.type == "mps":
+            return x.contiguous()
         return x.to(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
 
 

@@ -31,7 +31,7 @@ def alpha_law(lab: Lab) -> str:
         judge = lab.judge(subject)
         wanted += [Cell(subject, lab.config(keep_labels=0, alpha=alpha, **options), judge) for alpha in alphas]  # type: ignore[arg-type]
     groups = dict(zip(SETTINGS, in_groups(lab.results(wanted), len(alphas)), strict=True))
-    with plots.chart(lab.out / "alpha-law.png", 3, len(groups), (4, 2.6)) as panels:
+    with plots.chart(lab.output("alpha-law.png"), 3, len(groups), (4, 2.6)) as panels:
         for (law, elbo, quality), (title, rows) in zip(panels.T, groups.items(), strict=True):
             ratios, curve = [row["alpha"] / row["critical_alpha"] for row in rows], np.geomspace(0.01, 16, 200)
             law.plot(
@@ -87,7 +87,7 @@ def hypothesis1(lab: Lab) -> str:
         rows += lab.results(cells(method="vae", width=single))
         for name, each in zip(("α = 0", "diverse", "One VAE"), in_groups(rows, len(seeds)), strict=True):
             groups[width, name] = each
-    with plots.chart(lab.out / "hypothesis1.png", 1, 2) as (panels,):
+    with plots.chart(lab.output("hypothesis1.png"), 1, 2) as (panels,):
         for panel, key in zip(panels, ("recall", "precision"), strict=True):
             for name in dict.fromkeys(name for _, name in groups):
                 means = [statistics.mean(row[key] for row in groups[width, name]) for width in WIDTHS]

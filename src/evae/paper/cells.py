@@ -15,8 +15,7 @@ from evae.data import splits
 from evae.data.dataset import Dataset
 from evae.estimator.classes import Estimator, load
 from evae.progress import log
-from evae.report import files
-from evae.run import MANIFEST
+from evae.run import MANIFEST, write_atomically
 
 Row = dict[str, Any]
 
@@ -80,7 +79,7 @@ def complete(cell: Cell, folder: Path) -> None:
     row |= _measures(model, cell.subject.test, load(cell.judge, device=config.device) if cell.judge else None)
     if cell.probe:
         row["probe_error"] = _probe_error(model, labelled, cell.subject.test)
-    files.write(folder / _RESULT, json.dumps(row, indent=1).encode())
+    write_atomically(folder / _RESULT, json.dumps(row, indent=1).encode())
     log.info(f"Finished {folder.name}.")
 
 

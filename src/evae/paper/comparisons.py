@@ -25,7 +25,7 @@ ABLATION: dict[str, dict[str, Any]] = {
 
 
 def _bars(lab: Lab, name: str, panels: dict[str, dict[str, Sequence[Row]]]) -> None:
-    with plots.chart(lab.out / f"{name}.png", 1, len(panels), (4, 3.2)) as (axes,):
+    with plots.chart(lab.output(f"{name}.png"), 1, len(panels), (4, 3.2)) as (axes,):
         for panel, (title, groups) in zip(axes, panels.items(), strict=True):
             means = [100 * statistics.mean(row["error"] for row in rows) for rows in groups.values()]
             panel.bar_label(panel.barh(list(groups), means), fmt="%.1f", padding=2, fontsize=8)

@@ -43,9 +43,11 @@ def figure3(lab: Lab) -> str:
     printed, scaled = _cells(lab, "paper", published.ALPHAS), _cells(lab, "scaled", RATIOS)
     rows = lab.results(printed + scaled)
     tiles = [interpolations.interpolated(lab.model(cell), cell.subject.test) for cell in printed + scaled]
-    interpolations.save(lab.out, dict(zip(map(alpha_text, published.ALPHAS), tiles, strict=False)))
+    interpolations.save(
+        lab.output(interpolations.FILE), dict(zip(map(alpha_text, published.ALPHAS), tiles, strict=False))
+    )
     panels = [(_title(row), each[0]) for row, each in zip(rows, tiles, strict=True)]
-    plots.strips(lab.out / "figure3.png", [panels[:6], panels[6 : len(printed)], panels[len(printed) :]])
+    plots.strips(lab.output("figure3.png"), [panels[:6], panels[6 : len(printed)], panels[len(printed) :]])
     return lab.publish("figure3", rows, _table(rows))
 
 
@@ -53,7 +55,7 @@ def table2(lab: Lab) -> str:
     rows = lab.results(_cells(lab, "paper", published.ALPHAS))
     ratings, distances = list(published.RATINGS.values()), [row["interpolation_distance"] for row in rows]
     names = [row["alpha_given"] for row in rows]
-    with plots.chart(lab.out / "table2.png", 1, 2, (5.4, 3)) as ((left, right),):
+    with plots.chart(lab.output("table2.png"), 1, 2, (5.4, 3)) as ((left, right),):
         left.bar(names, ratings, color="grey")
         left.set(title="Published: mean rating", xlabel="α", ylabel="1 is most similar")
         right.bar(names, distances)
@@ -79,5 +81,5 @@ def figure_a1(lab: Lab) -> str:
         model = lab.model(cell)
         tiles = [interpolations.interpolated(model, cell.subject.test)[0], interpolations.sampled(model)]
         panels.append((_title(row), np.concatenate(tiles)))
-    plots.strips(lab.out / "figureA1.png", [panels[:3], panels[3:]])
+    plots.strips(lab.output("figureA1.png"), [panels[:3], panels[3:]])
     return lab.publish("figureA1", rows, _table(rows))

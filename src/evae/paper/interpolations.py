@@ -1,6 +1,5 @@
 """The interpolations that figures show and that the rating study asks about."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,8 @@ import numpy as np
 from evae.data.dataset import Dataset
 from evae.errors import EvaeError
 from evae.estimator.classes import Estimator
-from evae.report import files, pictures
+from evae.report import pictures
+from evae.report.files import Output
 
 FILE = "interpolations.npz"
 PAIRS = 5
@@ -17,6 +17,9 @@ STEPS = 9
 
 def ends(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
     """From a 2 to a 9 as in the paper; in other data from the first class to the last, or between any images."""
+    if not data.showable.any():
+        raise EvaeError("Every image has text burned in, its header says, so none can be shown in an interpolation.")
+    data = data.take(data.showable).without_unused_classes()
     names = [str(name) for name in data.classes]
     first, last = (names.index("2"), names.index("9")) if {"2", "9"} <= set(names) else (0, len(names) - 1)
     starts, stops = (np.flatnonzero(data.labels == label) for label in (first, last))
@@ -26,8 +29,7 @@ def ends(data: Dataset) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def tiles_of(model: Estimator, rows: np.ndarray) -> np.ndarray:
-    prep = model.model_.preprocessing
-    return np.stack([pictures.tiles(row, prep.low, prep.high) for row in rows])
+    return np.stack([pictures.tiles_of(row, model.model_.preprocessing) for row in rows])
 
 
 def interpolated(model: Estimator, data: Dataset) -> np.ndarray:
@@ -40,10 +42,8 @@ def sampled(model: Estimator) -> np.ndarray:
     return tiles_of(model, np.stack([model.sample(STEPS, decoder=role, prior=True) for role in ("base", "scaffold")]))
 
 
-def save(folder: Path, by_alpha: dict[str, np.ndarray]) -> None:
-    content = io.BytesIO()
-    np.savez_compressed(content, alphas=np.array(list(by_alpha)), tiles=np.stack(list(by_alpha.values())))
-    files.write(folder / FILE, content.getvalue())
+def save(out: Output, by_alpha: dict[str, np.ndarray]) -> None:
+    out.write_arrays(alphas=np.array(list(by_alpha)), tiles=np.stack(list(by_alpha.values())))
 
 
 def load(folder: Path) -> dict[str, np.ndarray]:

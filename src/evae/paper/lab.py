@@ -1,5 +1,6 @@
 """Where an experiment gets its data and budgets, runs its cells and leaves its results."""
 
+import hashlib
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,8 @@ from evae.estimator.classes import Estimator, load
 from evae.paper import cells
 from evae.paper.cells import Cell, Row, Subject
 from evae.progress import log, place
-from evae.report import files
+from evae.report import spreadsheets
+from evae.report.files import Output
 from evae.training.device import every_device
 
 _LANDMARKS = {"mnist": "train-images?idx3*", "cifar10": "data_batch_1.bin"}
@@ -35,6 +37,7 @@ class Lab:
     jobs: int = 1
     device: str = Config.device
     devices: int | None = None  # By default, every GPU.
+    overwrite: bool = False
     _subjects: dict[str, Subject] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -86,15 +89,30 @@ class Lab:
     def model(self, cell: Cell) -> Estimator:
         return load(cell.folder(self.out), device=self.device)
 
+    def output(self, name: str) -> Output:
+        return Output(self.out / name, "results", self.overwrite, _is_in_its_summary)
+
     def publish(self, name: str, rows: Sequence[Row], table: Sequence[Row], remark: str = "") -> str:
         """Writes the raw rows as CSV and the table as Markdown, which it returns."""
         header = list(dict.fromkeys(key for row in rows for key in row))
-        files.write_csv(self.out / f"{name}.csv", header, ([row.get(key) for key in header] for row in rows))
+        numbers = spreadsheets.as_csv(header, ([row.get(key) for key in header] for row in rows))
         lines = [list(table[0]), ["---"] * len(table[0]), *([shown(each) for each in row.values()] for row in table)]
         quick = "A quick form on the built-in digits: it tests the code, and says nothing of the paper." * self.quick
         text = "\n\n".join(filter(None, ["\n".join(f"| {' | '.join(line)} |" for line in lines), remark, quick]))
-        files.write(self.out / f"{name}.md", (text + "\n").encode())
+        raw, summary = self.output(f"{name}.csv").check(), self.output(f"{name}.md").check()
+        raw.write(numbers)
+        summary.write(f"{text}\n\n<!-- {summary.mark} {_checksum(numbers)} -->\n".encode())
         return text
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _is_in_its_summary(path: Path) -> bool:
+    """A CSV file has no room for a mark, so the Markdown file beside it holds its checksum."""
+    summary = path.with_suffix(".md")
+    return summary.is_file() and _checksum(path.read_bytes()).encode() in summary.read_bytes()
 
 
 def _complete(work: list[tuple[Path, Cell]], device: str) -> None:

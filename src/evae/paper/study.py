@@ -12,20 +12,21 @@ from typing import Any
 from scipy import stats
 
 from evae.data.names import folded
-from evae.data.tables import read_tables
+from evae.data.sheets.tables import read_tables
 from evae.errors import EvaeError, check_range
 from evae.paper import interpolations
-from evae.report import files, templating
+from evae.report import templating
+from evae.report.files import Output
 
 SCALE = ("The same", "Slightly different", "Somewhat different", "Very different", "Entirely different")
 _COLUMNS = ("rater", "item", "rating")
 
 
-def build(source: Path, page: Path, pairs: int) -> Path:
+def build(source: Path, page: Path, pairs: int, overwrite: bool = False) -> Path:
     """Writes the page, which holds no α, and beside it the key, which is returned."""
     by_alpha, key_path = interpolations.load(source), page.with_suffix(".key.json")
     check_range("pairs", pairs, 1, min(map(len, by_alpha.values())))
-    if key_path.exists():
+    if key_path.exists() and not overwrite:
         raise EvaeError(f"{key_path} already exists, and ratings made with it need it. Choose another name.")
     key, items = {}, []
     for alpha, tiles in by_alpha.items():
@@ -33,8 +34,13 @@ def build(source: Path, page: Path, pairs: int) -> Path:
             code = "item-" + secrets.token_hex(6)
             key[code] = alpha
             items.append({"code": code, "picture": templating.inline(pair[random.sample(range(2), 2)])})
-    templating.write_page(page, "study.html", items=sorted(items, key=lambda item: item["code"]), scale=SCALE)
-    files.write(key_path, json.dumps(key, indent=1).encode())
+    templating.write_page(
+        Output(page, "a study", overwrite),
+        "study.html",
+        items=sorted(items, key=lambda item: item["code"]),
+        scale=SCALE,
+    )
+    Output(key_path, "a key", overwrite).write(json.dumps(key, indent=1).encode())
     return key_path
 
 
@@ -76,12 +82,13 @@ def analyse(sheets: Sequence[Path], key_path: Path) -> dict[str, Any]:
 
 def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     for table in read_tables(path):
-        rows = [[folded(cell) for cell in row] for row in table]
-        header = next((row for row in rows if set(_COLUMNS) <= set(row)), None)
-        if header is not None:
-            for line, row in enumerate(rows, start=1):
+        rows = {line: [*map(folded, row)] for line, row in table.items()} if isinstance(table, dict) else {}
+        start = next((line for line, row in rows.items() if set(_COLUMNS) <= set(row)), None)
+        if start is not None:
+            header = rows[start]
+            for line, row in rows.items():
                 cells = [(row + [""] * len(header))[header.index(name)] for name in _COLUMNS]
-                if line > rows.index(header) and any(cells[1:]) and row != header:
+                if line > start and any(cells[1:]) and row != header:
                     yield line, cells
             return
     raise EvaeError(f"{path} is not a file of ratings. It needs the columns {', '.join(_COLUMNS)}.")

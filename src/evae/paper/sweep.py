@@ -14,6 +14,8 @@ from evae.report import templating
 def sweep(lab: Lab, subject: Subject, config: Config, alphas: Sequence[str]) -> str:
     if config.method != "evae":
         raise EvaeError(f"Only the method evae has an alpha to sweep, not {config.method}.")
+    for name in ("index.html", "sweep.csv", "sweep.md", interpolations.FILE):
+        lab.output(name).check()
     configs = dict.fromkeys(replace(config, alpha=alpha.strip()) for alpha in alphas)
     wanted = [Cell(subject, each) for each in configs]
     rows, held_out = lab.results(wanted), subject.test is not subject.train
@@ -37,9 +39,9 @@ def sweep(lab: Lab, subject: Subject, config: Config, alphas: Sequence[str]) -> 
         tiles[name] = interpolations.interpolated(model, subject.test)
         title = f"α = {name}, in {cell.folder(lab.out).relative_to(lab.out).as_posix()}"
         panels.append((title, templating.inline(tiles[name][0]), templating.inline(interpolations.sampled(model))))
-    interpolations.save(lab.out, tiles)
+    interpolations.save(lab.output(interpolations.FILE), tiles)
     templating.write_page(
-        lab.out / "index.html",
+        lab.output("index.html"),
         "sweep.html",
         name=subject.name,
         split="the test split" if held_out else "the training images, as there is no test split",

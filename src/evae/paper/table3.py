@@ -56,7 +56,7 @@ def table3(lab: Lab) -> str:
         }
         for name, claim, rows, long in zip(names, claimed, printed + others, longer + [None] * len(others), strict=True)
     ]
-    with plots.chart(lab.out / "table3.png", size=(7, 4.5)) as ((panel,),):
+    with plots.chart(lab.output("table3.png"), size=(7, 4.5)) as ((panel,),):
         means, deviations = _errors(printed + others)
         panel.errorbar(means, names, xerr=deviations, fmt="o", label="Measured, shortened")
         panel.plot(claimed, names, "D", color="grey", label="Published")
@@ -74,7 +74,7 @@ def figure4(lab: Lab) -> str:
         _printed(lab),
         _results(lab, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], 1),
     )
-    with plots.chart(lab.out / "figure4.png", 1, 2, (5.4, 3.4)) as ((left, right),):
+    with plots.chart(lab.output("figure4.png"), 1, 2, (5.4, 3.4)) as ((left, right),):
         names = [alpha_text(alpha) for alpha in published.ALPHAS]
         left.errorbar(names, *_errors(printed), fmt="o-", label="Measured, shortened")
         left.plot(names, list(published.EVAE_ERRORS.values()), "D--", color="grey", label="Published")

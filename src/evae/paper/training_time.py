@@ -36,7 +36,7 @@ def training_time(lab: Lab) -> str:
         rows += curves[name]
     target = min(max(point["elbo"] for point in curve) for curve in curves.values())
     reached = {name: next(point for point in curve if point["elbo"] >= target) for name, curve in curves.items()}
-    with plots.chart(lab.out / "training-time.png", size=(6, 3.4)) as ((panel,),):
+    with plots.chart(lab.output("training-time.png"), size=(6, 3.4)) as ((panel,),):
         for name, curve in curves.items():
             panel.plot([point["seconds"] for point in curve[2:]], [point["elbo"] for point in curve[2:]], label=name)
         panel.axhline(target, color="grey", linestyle=":")

@@ -6,7 +6,6 @@ import logging
 import warnings
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from evae import __version__
 from evae.data import axes
 from evae.errors import EvaeError
 from evae.methods.model import Model
-from evae.report import files
+from evae.report.files import Output
 
 
 class _Deployed(nn.Module):
@@ -30,8 +29,8 @@ class _Deployed(nn.Module):
         self.backbone = copy.deepcopy(model.features.backbone) if model.features else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        prep, channel_axis = self.prep, axes.channel_axis((1, *self.prep.given_shape))
-        x = images[:, None] if channel_axis is None else images.movedim(channel_axis, 1)
+        prep = self.prep
+        x = prep.clipped(images[:, None] if prep.channel_axis is None else images.movedim(prep.channel_axis, 1))
         if self.backbone is not None:
             x = self.backbone(prep.scaled(x.clone()))
         else:
@@ -42,9 +41,7 @@ class _Deployed(nn.Module):
         return (self.method.probabilities(x), self.method.embed(x)) if self.classifies else (self.method.embed(x),)
 
 
-def write_onnx(path: Path, model: Model) -> None:
-    if path.suffix.lower() != ".onnx":
-        raise EvaeError(f"The output's name must end in .onnx, not {path.name!r}.")
+def write_onnx(out: Output, model: Model) -> None:
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise EvaeError("Exporting needs onnx and onnxscript. Install them with: pip install onnx onnxscript")
     if not model.method.exportable:
@@ -69,7 +66,8 @@ def write_onnx(path: Path, model: Model) -> None:
     for part in (*proto.graph.node, *proto.graph.input, *proto.graph.output, *proto.graph.value_info, proto.graph):
         part.ClearField("metadata_props")  # The exporter's notes hold stack traces, with paths of this machine.
     proto.metadata_props.add(key="evae", value=json.dumps(_description(model)))
-    files.write(path, proto.SerializeToString())
+    proto.doc_string = out.mark
+    out.write(proto.SerializeToString())
 
 
 def _description(model: Model) -> dict[str, Any]:
@@ -81,6 +79,7 @@ def _description(model: Model) -> dict[str, Any]:
         "before_the_graph": {
             "units": f"Those of the training images, which ranged from {prep.low:g} to {prep.high:g}.",
             "resize_files_to": list(prep.input_shape[:-1]),
+            "keep_proportions_and_pad_with_the_borders_median": prep.reading.letterbox,
             "standardise_each_voxel_within_its_run": bool(prep.reading.standardise),
         },
         "inside_the_graph": {

@@ -4,7 +4,6 @@ import base64
 import io
 import math
 import warnings
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -13,10 +12,11 @@ from matplotlib.figure import Figure
 
 from evae import __version__
 from evae.analysis import generation, outliers, verdict
-from evae.data.thumbnails import tiles
 from evae.methods.generative import Generative
 from evae.methods.model import Model
-from evae.report import charts, files
+from evae.report import charts, spreadsheets
+from evae.report.files import Output
+from evae.report.pictures import tiles_of
 from evae.report.templating import picture_url, write_page
 from evae.run import Run
 
@@ -26,13 +26,13 @@ _SAMPLE_SIDE = 96
 _LISTED = 200  # Classes, and skipped files.
 
 
-def write_report(path: Path, model: Model, run: Run) -> None:
+def write_report(out: Output, model: Model, run: Run) -> None:
     """`run` is the model's state, with the findings to show."""
     findings, pictures = run.findings, {name: each.numpy() for name, each in run.pictures.items()}
     results = findings.get("results") or verdict.held_out_results(model)
     skipped = findings.get("skipped", model.data["skipped"])
     write_page(
-        path,
+        out,
         "report.html",
         version=__version__,
         method=model.config.method,
@@ -56,7 +56,7 @@ def write_report(path: Path, model: Model, run: Run) -> None:
         odd_from=outliers.ODD,
         colours=charts.COLOURS,
         url=picture_url,
-        cell=files.cell,
+        cell=spreadsheets.cell,
     )
 
 
@@ -79,7 +79,7 @@ def _samples(model: Model) -> list[tuple[str, np.ndarray]]:
     prep, decoders, rows = model.preprocessing, len(model.generative.vaes), []
     for seed, label in enumerate(model.classes[:_SAMPLED_CLASSES] or [None] * 3):
         images = generation.sample(model, _SAMPLES * decoders, label, "both", prior=False, seed=seed)
-        pictures = tiles(images, prep.low, prep.high, _SAMPLE_SIDE)
+        pictures = tiles_of(images, prep, _SAMPLE_SIDE)
         rows.append(("" if label is None else str(label), pictures.reshape(decoders, _SAMPLES, *pictures.shape[1:])))
     return rows
 

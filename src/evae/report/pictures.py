@@ -2,18 +2,19 @@
 
 import io
 import math
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from evae.data.dataset import Dataset
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
 from evae.data.thumbnails import tiles
 from evae.errors import EvaeError
-from evae.report import files
+from evae.report import captions
+from evae.report.files import Output
 
 _TILE = 56  # Small images are enlarged to at least this many pixels.
 _GAP = 2
@@ -31,44 +32,51 @@ def grid(pictures: np.ndarray, columns: int | None = None) -> Image.Image:
     return sheet
 
 
-def png(image: Image.Image) -> bytes:
-    content = io.BytesIO()
-    image.save(content, "png", optimize=True)
-    return content.getvalue()
+def write_picture(out: Output, image: Image.Image, *frames: Image.Image) -> None:
+    content, notes = io.BytesIO(), PngImagePlugin.PngInfo()
+    notes.add_text("comment", out.mark)
+    film: dict[str, Any] = {"save_all": True, "append_images": frames, "duration": 120, "loop": 0} if frames else {}
+    image.save(
+        content, Image.registered_extensions()[out.suffix], pnginfo=notes, comment=out.mark, optimize=True, **film
+    )
+    out.write(content.getvalue())
 
 
-def write_samples(path: Path, images: np.ndarray, prep: Preprocessing) -> None:
+def tiles_of(images: np.ndarray, prep: Preprocessing, longest: int | None = None) -> np.ndarray:
+    """Of images in the user's shape and units."""
+    return tiles(prep.channels_last(images), prep.low, prep.high, longest)
+
+
+def write_samples(out: Output, images: np.ndarray, prep: Preprocessing) -> None:
     """By the suffix: a grid, an array, NIfTI, or with none a folder of files in the input's units."""
-    if path.suffix:
-        _write_together(path, images[None], prep, None)
+    if out.suffix:
+        _write_together(out, images[None], prep, None)
         return
     volumes, depth = len(prep.input_shape) == 4, prep.input_shape[-1]
     eight_bit = prep.white in (1, 255) and depth in (1, 3)
     suffix = ".nii.gz" if volumes else ".png" if eight_bit else ".tif"
-    paths = [path / f"sample-{number:0{len(str(len(images) - 1))}}{suffix}" for number in range(len(images))]
-    if taken := next((each for each in paths if each.exists()), None):
-        raise EvaeError(f"{taken} already exists. Choose another folder for the samples.")
-    for target, image in zip(paths, images, strict=True):
+    files = [(out / f"sample-{number:0{len(str(len(images) - 1))}}{suffix}").check() for number in range(len(images))]
+    for file, image in zip(files, prep.channels_last(images), strict=True):
         if volumes:
-            _write_nifti(target, image[None], prep)
+            _write_nifti(file, image[None], prep)
         elif eight_bit:
-            files.write(target, png(image_of(tiles(image[None], 0, prep.white or 1)[0])))
+            write_picture(file, image_of(tiles(image[None], 0, prep.white or 1)[0]))
         else:
             import tifffile
 
-            path.mkdir(parents=True, exist_ok=True)
-            tifffile.imwrite(target, image, photometric="rgb" if depth == 3 else "minisblack")
+            content, kind = io.BytesIO(), "rgb" if depth == 3 else "minisblack"
+            pixels, layout = (image, "contig") if depth > 1 else (image[..., 0], None)
+            tifffile.imwrite(content, pixels, photometric=kind, planarconfig=layout, software=file.mark)
+            file.write(content.getvalue())
 
 
-def write_interpolation(path: Path, rows: np.ndarray, prep: Preprocessing) -> None:
+def write_interpolation(out: Output, rows: np.ndarray, prep: Preprocessing) -> None:
     """`rows` is (decoders, steps, ...). A GIF plays the steps there and back."""
-    if path.suffix.lower() != ".gif":
-        _write_together(path, rows, prep, rows.shape[1])
+    if out.suffix != ".gif":
+        _write_together(out, rows, prep, rows.shape[1])
         return
-    frames = [grid(tiles(step, prep.low, prep.high), 1) for step in rows.swapaxes(0, 1)]
-    content = io.BytesIO()
-    frames[0].save(content, "gif", save_all=True, append_images=frames[1:] + frames[-2:0:-1], duration=120, loop=0)
-    files.write(path, content.getvalue())
+    frames = [grid(tiles_of(step, prep), 1) for step in rows.swapaxes(0, 1)]
+    write_picture(out, *frames, *frames[-2:0:-1])
 
 
 def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_rows: int = 24) -> Image.Image:
@@ -76,42 +84,44 @@ def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_ro
     strips, random = [], np.random.default_rng(0)
     names = dict(enumerate(data.classes[:most_rows])) | {-1: "unlabelled"}
     for label, name in names.items():
-        rows = np.sort(random.permutation(np.flatnonzero(data.labels == label))[:columns])
-        if len(rows):
-            seen = Images(data.images[rows], prep, torch.device("cpu"))[np.arange(len(rows))]
-            caption = f"{name} ({(data.labels == label).sum():,})"
-            strips.append((caption, grid(tiles(seen.movedim(1, -1).numpy(), 0, 1), columns)))
+        members = data.labels == label
+        rows = np.sort(random.permutation(np.flatnonzero(members & data.showable))[:columns])
+        if members.any():
+            shown = rows if len(rows) else np.flatnonzero(members)[:1]
+            seen = Images(data.images[shown], prep, torch.device("cpu"))[np.arange(len(rows))]
+            strips.append((f"{name} ({members.sum():,})", grid(tiles(seen.movedim(1, -1).numpy(), 0, 1), columns)))
     line = 20
-    width, height = strips[0][1].width, strips[0][1].height + line
+    width, height = strips[0][1].width, max(strip.height for _, strip in strips) + line
     sheet = Image.new("RGB", (width, height * len(strips)), "white")
     for number, (caption, strip) in enumerate(strips):
-        ImageDraw.Draw(sheet).text((_GAP, number * height + 4), caption, "black", font_size=13)
+        captions.draw(ImageDraw.Draw(sheet), (_GAP, number * height + 2), caption)
         sheet.paste(strip, (0, number * height + line))
     return sheet
 
 
-def _write_together(path: Path, rows: np.ndarray, prep: Preprocessing, columns: int | None) -> None:
-    images, content = rows.reshape(-1, *rows.shape[2:]), io.BytesIO()
-    if path.name.lower().endswith(NIFTI):
-        _write_nifti(path, images, prep)
-        return
-    if path.suffix.lower() == ".npy":
-        np.save(content, rows if columns else images)
-    elif path.suffix.lower() in (".png", ".jpg", ".jpeg"):
-        kind = "png" if path.suffix.lower() == ".png" else "jpeg"
-        grid(tiles(images, prep.low, prep.high), columns).save(content, kind)
+def _write_together(out: Output, rows: np.ndarray, prep: Preprocessing, columns: int | None) -> None:
+    images = rows.reshape(-1, *rows.shape[2:])
+    if out.suffix in NIFTI:
+        _write_nifti(out, images, prep)
+    elif out.suffix == ".npy":
+        out.write_array(rows if columns else images)
+    elif out.suffix in (".png", ".jpg", ".jpeg"):
+        write_picture(out, grid(tiles_of(images, prep), columns))
     else:
-        raise EvaeError(f"Cannot write {path.name!r}. End it in .png, .jpg, {'.gif, ' * bool(columns)}.npy or .nii.gz.")
-    files.write(path, content.getvalue())
+        kinds = f".png, .jpg, {'.gif, ' * bool(columns)}.npy or .nii.gz"
+        raise EvaeError(f"Cannot write {out.path.name!r}. End it in {kinds}.")
 
 
-def _write_nifti(path: Path, images: np.ndarray, prep: Preprocessing) -> None:
-    from evae.data.formats import nifti
+def _write_nifti(out: Output, images: np.ndarray, prep: Preprocessing) -> None:
+    from evae.data.io.formats import nifti
 
-    if prep.input_shape[-1] != 1:
-        raise EvaeError("NIfTI holds one channel, and these images have several. Write .npy instead.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    nifti.write(path, images.reshape(len(images), *(1, *prep.input_shape[:-1])[-3:]), prep.spacing)
+    channels, space = prep.input_shape[-1], (1, *prep.input_shape[:-1])[-3:]
+    if channels > 1 and len(images) > 1:
+        raise EvaeError(
+            "One NIfTI file cannot hold several images of several channels. Write .npy or a folder instead."
+        )
+    volumes = np.moveaxis(prep.channels_last(images), -1, 1).reshape(-1, *space)
+    out.write(nifti.encode(volumes, prep.reading.spacing, out.mark))
 
 
 def image_of(pixels: np.ndarray) -> Image.Image:

@@ -3,17 +3,17 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from evae.report import files, pictures
+from evae.report import pictures
+from evae.report.files import Output
 
 
 @contextmanager
-def chart(path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.2)) -> Iterator[Any]:
+def chart(out: Output, rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.2)) -> Iterator[Any]:
     """Yields the panels, (rows, columns), each of `size` inches, and saves them afterwards."""
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False)
@@ -23,14 +23,14 @@ def chart(path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float]
         if panel.get_legend_handles_labels()[1]:
             panel.legend(frameon=False, fontsize=8)
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100)
-    files.write(path, content.getvalue())
+    figure.savefig(content, format="png", dpi=100, metadata={"comment": out.mark})
+    out.write(content.getvalue())
 
 
-def strips(path: Path, groups: Sequence[Sequence[tuple[str, np.ndarray]]]) -> None:
+def strips(out: Output, groups: Sequence[Sequence[tuple[str, np.ndarray]]]) -> None:
     """A column for each group. Each entry is a title and tiles of shape (rows, steps, height, width, channels)."""
     rows, steps = groups[0][0][1].shape[:2]
-    with chart(path, max(map(len, groups)), len(groups), (0.45 * steps, 0.45 * rows + 0.3)) as panels:
+    with chart(out, max(map(len, groups)), len(groups), (0.45 * steps, 0.45 * rows + 0.3)) as panels:
         for panel in panels.flat:
             panel.set_axis_off()
         for column, group in enumerate(groups):

@@ -1,15 +1,14 @@
 """Results as tables, in files and in data frames, and as text."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evae.data.dataset import Dataset
-from evae.report import files
+from evae.report import spreadsheets
+from evae.report.files import Output
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,8 +29,8 @@ class Table:
         """Of Python's own numbers, and not NumPy's."""
         return zip(*(each.tolist() if hasattr(each, "tolist") else each for each in self.columns.values()), strict=True)
 
-    def write(self, path: Path) -> None:
-        files.write_csv(path, list(self.columns), self.rows())
+    def write(self, out: Output) -> None:
+        spreadsheets.write(out, list(self.columns), self.rows())
 
 
 def predictions(data: Dataset, probabilities: np.ndarray, unsure: np.ndarray, classes: Sequence[Any]) -> Table:
@@ -62,20 +61,12 @@ def per_class(results: dict[str, Any]) -> Table:
     return Table({"class": list(classes), **columns, "recall_low": low, "recall_high": high})
 
 
-def is_blank_sheet(path: Path) -> bool:
-    """Whether a file is a sheet of suggestions in which nothing has been filled in."""
-    lines = path.read_bytes().splitlines()
-    return lines[:1] in ([], [b"id,label"]) and all(line.endswith(b",") for line in lines[1:])
-
-
-def write_embeddings(path: Path, ids: Sequence[str], embeddings: np.ndarray) -> None:
-    if path.suffix.lower() == ".csv":
-        header = ["id", *(f"z{column}" for column in range(embeddings.shape[1]))]
-        files.write_csv(path, header, ([id, *row.tolist()] for id, row in zip(ids, embeddings, strict=True)))
+def write_embeddings(out: Output, ids: Sequence[str], embeddings: np.ndarray) -> None:
+    if out.suffix == ".npz":
+        out.write_arrays(ids=np.array(ids), embeddings=embeddings)
     else:
-        content = io.BytesIO()
-        np.savez(content, ids=np.array(ids), embeddings=embeddings)
-        files.write(path, content.getvalue())
+        header = ["id", *(f"z{column}" for column in range(embeddings.shape[1]))]
+        spreadsheets.write(out, header, ([id, *row.tolist()] for id, row in zip(ids, embeddings, strict=True)))
 
 
 def as_text(results: dict[str, Any], indent: str = "") -> str:

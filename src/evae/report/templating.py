@@ -2,24 +2,24 @@
 
 import base64
 import io
-from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from evae.report import files, pictures
+from evae.report import pictures
+from evae.report.files import Output
 
 _LOSSLESS_PIXELS = 48 * 48
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(out: Output, template: str, **values: Any) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("evae.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
-    files.write(path, environment.get_template(template).render(values).encode(errors="replace"))
+    out.write(environment.get_template(template).render(values, mark=out.mark).encode(errors="replace"))
 
 
 def inline(tiles: np.ndarray) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from evae.data.holdout import Holdout
-from evae.data.images import Images
+from evae.data.images import Images, moved
 from evae.training.stages import Batch, HeldOut, Stage
 
 _SAMPLED_VALUES = 2**24
@@ -41,7 +41,7 @@ class Material:
     holdout: Holdout
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.images.device, non_blocking=True)
+        return moved(torch.from_numpy(array), self.images.device)
 
     def held_out(self, step: int) -> HeldOut:
         def batches() -> Iterator[Tensor]:

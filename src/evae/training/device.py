@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 
@@ -66,14 +67,28 @@ def seed(number: int, device: torch.device) -> None:
 
 
 @contextmanager
+def _exact_convolutions() -> Iterator[None]:
+    """TensorFloat-32 would make a prediction depend on the batch that its image is in.
+
+    `cudnn.flags` would do this, but it raises once a user has set `torch.backends.fp32_precision`.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision
+    cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = True, False, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = before
+
+
+@contextmanager
 def computing(number: int, device: torch.device) -> Iterator[None]:
     """Repeatable from the seed `number`, and the caller's own random numbers are left as they were."""
-    cudnn, module = torch.backends.cudnn, None if device.type == "cpu" else torch.get_device_module(device)
+    module = None if device.type == "cpu" else torch.get_device_module(device)
     before, on_device = torch.get_rng_state(), module and module.get_rng_state(device)
     try:
         seed(number, device)
-        # TensorFloat-32 would make a prediction depend on the batch that its image is in.
-        with cudnn.flags(enabled=cudnn.enabled, deterministic=True, allow_tf32=False):
+        with _exact_convolutions() if device.type == "cuda" else nullcontext():
             yield
     except RuntimeError as error:
         if "out of memory" not in str(error) and "can't allocate memory" not in str(error):

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+
 
 @contextmanager
 def stop_requests() -> Iterator[list[int]]:
@@ -18,7 +20,7 @@ def stop_requests() -> Iterator[list[int]]:
         received.append(number)
         signal.signal(number, handlers[number])
 
-    handlers = {int(each): signal.signal(each, hold) or signal.SIG_DFL for each in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {int(each): signal.signal(each, hold) or signal.SIG_DFL for each in _STOPS}
     try:
         yield received
     finally:

@@ -86,7 +86,8 @@ class Trainer:
         self._seed(self.team.rank + 1)
         batch = self.batches.draw(position.step)
         for update in self.stages[position.stage].updates:
-            self.apply(update, batch, progress)
+            if position.step % update.every == 0:
+                self.apply(update, batch, progress)
         with torch.no_grad():
             if self.team.size > 1:
                 self.team.average(self.running)

@@ -20,6 +20,11 @@ _SETTING_UP = timedelta(hours=12)  # One process may have to read all the data, 
 _TRAINING = timedelta(seconds=50)  # A machine that falls silent for this long ends the job.
 
 
+def backend_for(device: torch.device) -> str:
+    """Windows has no NCCL."""
+    return "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+
+
 class Team:
     """This process's place among the others. Alone, every exchange with them does nothing."""
 
@@ -41,8 +46,10 @@ class Team:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         if not distributed.is_initialized():  # It then stays, for the fits that follow in this process.
-            backend, meeting = "nccl" if device.type == "cuda" else "gloo", os.environ.get("EVAE_RENDEZVOUS")
-            distributed.init_process_group(backend, meeting, _SETTING_UP, team.size, team.rank)
+            backend = backend_for(device)
+            distributed.init_process_group(
+                backend, os.environ.get("EVAE_RENDEZVOUS"), _SETTING_UP, team.size, team.rank
+            )
             if backend == "nccl":
                 atexit.register(distributed.destroy_process_group)
         try:

@@ -53,6 +53,7 @@ class Update:
 
     objective: Objective
     groups: list[Group]
+    every: int = 1  # Steps. It is left out of the others.
 
 
 @dataclass(frozen=True)

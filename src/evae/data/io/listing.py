@@ -1,22 +1,23 @@
-"""Which files of a folder are images, and what their paths say about split and class."""
+"""Which files of a folder are images."""
 
+import fnmatch
 import itertools
 import operator
 import os
-import unicodedata
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from evae.config import CONTACT_SHEET
-from evae.data import formats, limits
-from evae.data.splits import SPLIT_NAMES
+from evae.data import limits
+from evae.data.io import formats
+from evae.errors import EvaeError, some
 
-_UNLABELLED = {"unlabelled", "unlabeled"}
-_NOT_CLASSES = {*SPLIT_NAMES, "labelled", "labeled", "images", "imgs", "img", "data"}
-_LITTER_FOLDERS = {"__macosx", "$recycle.bin", "@eadir", "system volume information"}
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
+_LITTER_FOLDERS = {"__macosx", "$recycle.bin", "@eadir", "system volume information", "lost+found"}
 _OTHER_IMAGES = (".heic", ".heif", ".avif", ".svg", ".psd", ".nrrd", ".mha", ".mhd", ".hdr", ".svs", ".czi", ".npy")
 
 
@@ -26,10 +27,28 @@ class Listing:
     paths: list[str] = field(default_factory=list)  # Relative to `root`, with forward slashes.
     unsupported: list[str] = field(default_factory=list)
     total_bytes: int = 0
+    match: tuple[str, ...] = ()
     stamp: int = 0  # Changes when any image does.
 
 
-def list_images(source: Path) -> Listing:
+def list_images(source: Path, match: Sequence[str] = ()) -> Listing:
+    """With `match`, only the files whose path, or an ending of it, fits one of these shell patterns."""
+    listing = _list_all(source)
+    if match and listing.paths:
+        pattern = re.compile(f"(?:.*/)?(?:{'|'.join(map(fnmatch.translate, match))})", re.IGNORECASE | re.DOTALL)
+        listing.match = tuple(match)
+        example, listing.paths = listing.paths[0], [*filter(pattern.match, listing.paths)]
+        if not listing.paths:
+            raise EvaeError(f"No image in {source} fits --match {some(map(repr, match))}. They are like {example!r}.")
+    if not listing.paths:
+        if archives := [path for path in listing.unsupported if path.lower().endswith(ARCHIVES)]:
+            raise EvaeError(f"There are no images in {source}, only archives. Unpack {some(archives, 2)} first.")
+        others = f" It cannot read {some(listing.unsupported, 2)}." if listing.unsupported else ""
+        raise EvaeError(f"There are no images in {source}. evae reads PNG, JPEG, TIFF, DICOM and NIfTI files.{others}")
+    return listing
+
+
+def _list_all(source: Path) -> Listing:
     if not source.is_dir():
         status = source.stat()
         return Listing(
@@ -37,7 +56,7 @@ def list_images(source: Path) -> Listing:
             [source.name],
             [],
             status.st_size,
-            hash((status.st_size, status.st_ctime_ns, status.st_mtime_ns)),
+            stamp=hash((status.st_size, status.st_ctime_ns, status.st_mtime_ns)),
         )
     listing, pending, allowed = Listing(source), [("", frozenset[str]())], limits.FILES
     while pending:
@@ -79,7 +98,7 @@ def _sort_out(entries: list[os.DirEntry[str]], prefix: str, listing: Listing) ->
             images.append(entry)
         elif name.endswith(suffixes) and not path.exists():
             listing.paths.append(prefix + entry.name)  # A broken link, which decoding reports.
-        elif name.endswith(_OTHER_IMAGES):
+        elif name.endswith((*_OTHER_IMAGES, *ARCHIVES)):
             listing.unsupported.append(prefix + entry.name)
     states = [entry.stat() for entry in images]
     paths, sizes = [prefix + entry.name for entry in images], [state.st_size for state in states]
@@ -88,20 +107,3 @@ def _sort_out(entries: list[os.DirEntry[str]], prefix: str, listing: Listing) ->
     listing.total_bytes += sum(sizes)
     listing.stamp += hash((zlib.crc32(os.fsencode("\0".join(paths))), *sizes, *times))
     return subfolders
-
-
-def meanings(folders: set[str]) -> dict[str, tuple[str, str]]:
-    """Each folder's split and class. The class is empty where the path names none."""
-    splits, names = {}, {}
-    for folder in folders:
-        parts = [unicodedata.normalize("NFC", part) for part in folder.split("/") if part]
-        lowered = [part.lower() for part in parts]
-        splits[folder] = next((SPLIT_NAMES[part] for part in lowered if part in SPLIT_NAMES), "train")
-        names[folder] = [part for part in parts if part.lower() not in _NOT_CLASSES]
-        if _UNLABELLED.intersection(lowered):
-            names[folder] = []
-    named = [parts for parts in names.values() if parts]
-    depth = 0  # Folders that hold everything, such as an unpacked archive's own, are not classes.
-    while named and all(len(parts) > depth + 1 and parts[depth] == named[0][depth] for parts in named):
-        depth += 1
-    return {folder: (splits[folder], names[folder][depth] if names[folder] else "") for folder in folders}

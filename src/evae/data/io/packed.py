@@ -64,7 +64,8 @@ def assemble(parts: Parts) -> Dataset:
     if axes.channel_axis(images.shape) == 1:
         images = axes.channels_last(images)
     if len(sets) == 1:
-        return replace(sets[0], images=images, splits=np.full(len(images), next(iter(parts))))
+        split = next(iter(parts))
+        return replace(sets[0], images=images, splits=None if split == "train" else np.full(len(images), split))
     return Dataset(
         images,
         [f"{split}/{id}" for split, data in zip(parts, sets, strict=True) for id in data.ids],

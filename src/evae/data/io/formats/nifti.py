@@ -1,15 +1,15 @@
 """NIfTI, and the one orientation that all volumes share."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
 from nibabel import orientations
 
+from evae import marks
 from evae.data import limits
-from evae.data.formats.decoded import Decoded
+from evae.data.io.formats.decoded import Decoded
 from evae.errors import EvaeError
 
 # Axial slices from feet to head, each as a radiologist views it: the face up, the patient's left on the right.
@@ -24,9 +24,10 @@ def decode(path: str) -> Decoded:
     voxels = np.asarray(image.dataobj, np.float32).reshape(*(*image.shape, 1)[:3], -1)
     voxels, spacing = reoriented(voxels, image.affine)
     samples = np.moveaxis(voxels, -1, 0)[..., None]
+    generated = marks.is_mark(image.header["descrip"].item())
     if 1 in voxels.shape[:3]:  # A single slice is an image.
-        return Decoded(samples.squeeze(1 + voxels.shape.index(1)), len(samples) > 1)
-    return Decoded(samples, len(samples) > 1, spacing)
+        return Decoded(samples.squeeze(1 + voxels.shape.index(1)), len(samples) > 1, generated=generated)
+    return Decoded(samples, len(samples) > 1, spacing, generated=generated)
 
 
 def reoriented(voxels: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, tuple[float, ...]]:
@@ -36,9 +37,11 @@ def reoriented(voxels: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, tupl
     return orientations.apply_orientation(voxels, turn), tuple(spacing.tolist())
 
 
-def write(path: Path, volumes: np.ndarray, spacing: tuple[float, ...] | None) -> None:
+def encode(volumes: np.ndarray, spacing: tuple[float, ...] | None, description: str) -> bytes:
     """One volume as a 3D file or several as a 4D one, in RAS order. `volumes` is (N, depth, height, width)."""
     turn = orientations.ornt_transform(_ORIENTATION, orientations.axcodes2ornt("RAS"))
     voxels = orientations.apply_orientation(np.moveaxis(volumes, 0, -1), turn)
     affine = np.diag([*reversed(spacing or (1, 1, 1)), 1])
-    nibabel.save(nibabel.Nifti1Image(voxels[..., 0] if len(volumes) == 1 else voxels, affine), path)
+    image: Any = nibabel.Nifti1Image(voxels[..., 0] if len(volumes) == 1 else voxels, affine)
+    image.header["descrip"] = description
+    return bytes(image.to_bytes())

@@ -1,5 +1,8 @@
 """Data sets that can be asked for by name: one built in, the others downloaded once and checksummed."""
 
+import atexit
+import functools
+import shutil
 import tarfile
 import tempfile
 from dataclasses import dataclass
@@ -7,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from evae.data import packed, storage
+from evae.data import storage
 from evae.data.dataset import Dataset
+from evae.data.io import packed
 from evae.errors import EvaeError
 from evae.progress import log
 
@@ -55,7 +59,7 @@ def fetch(name: str) -> Path:
     """The file or folder that holds a downloadable set."""
     import pooch
 
-    download, folder = DOWNLOADS[name], storage.cache_folder("downloads") / name
+    download, folder = DOWNLOADS[name], (storage.cache_folder("downloads") or _passing_folder()) / name
     pooch.get_logger().setLevel("WARNING")
     for file, checksum in download.checksums.items():
         url = download.url.format(file)
@@ -69,6 +73,14 @@ def fetch(name: str) -> Path:
     if file.endswith(".tar.gz"):
         return _unpacked(folder / file)
     return folder / file if file.endswith(".npz") else folder
+
+
+@functools.cache
+def _passing_folder() -> Path:
+    """In place of a cache that cannot be written to."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _unpacked(archive: Path) -> Path:

@@ -1,0 +1,1 @@
+"""From the rows of label sheets to labels, groups and splits."""

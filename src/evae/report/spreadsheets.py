@@ -1,0 +1,105 @@
+"""Tables as CSV or XLSX files, in which a user's text stays text; and telling evae's own from a user's."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from evae.data.names import FORMULA_STARTS, as_number
+from evae.data.sheets.tables import WORKBOOKS, read_tables
+from evae.errors import EvaeError
+from evae.report.files import Output
+
+_WORKBOOK_ROWS = 2**20
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
+
+Row = Sequence[str]
+
+
+def cell(value: object) -> object:
+    """An apostrophe stops a spreadsheet from running a name as a formula. The sheet reader takes it off again."""
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) and as_number(value) is None:
+        return "'" + value
+    return value
+
+
+def as_csv(header: Row, rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(cell, header))
+    writer.writerows(map(cell, row) for row in rows)
+    return text.getvalue().encode(errors="surrogateescape")
+
+
+def write(out: Output, header: Row, rows: Iterable[Sequence[object]]) -> None:
+    out.write(_as_workbook(header, rows) if out.suffix == ".xlsx" else as_csv(header, rows))
+
+
+def _as_workbook(header: Row, rows: Iterable[Sequence[object]]) -> bytes:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
+    sheet = book.create_sheet()
+
+    def typed(value: object) -> object:
+        if not isinstance(value, str) or not value:
+            return None if value == "" else value
+        text = WriteOnlyCell(sheet, _NOT_XML.sub("\ufffd", value))
+        text.data_type = "s"  # And never a formula.
+        return text
+
+    sheet.append([*map(typed, header)])
+    for line, row in enumerate(rows, start=2):
+        if line > _WORKBOOK_ROWS:
+            raise EvaeError(f"A workbook holds at most {_WORKBOOK_ROWS:,} rows. Write a .csv file instead.")
+        sheet.append([*map(typed, row)])
+    book.save(content)
+    return content.getvalue()
+
+
+def _is_prediction(header: Row, row: Row) -> bool:
+    """Its label is still the class that has its confidence."""
+    best = [name[2:] for name, value in zip(header[4:], row[4:], strict=False) if value == row[2]]
+    return row[1].startswith("unreadable: ") or row[1] in best or row[1].removeprefix("'") in best
+
+
+# For each kind of table: its header, and whether a row is as evae wrote it.
+_KINDS: dict[str, tuple[str, Callable[[Row, Row], bool]]] = {
+    "predictions": (r"id\0label\0confidence\0unsure(\0p_[^\0]*)+", _is_prediction),
+    "outliers": (r"id\0score\0reason", lambda header, row: True),
+    "embeddings": (r"id(\0z\d+)+", lambda header, row: True),
+    "suggestions": (r"id\0label", lambda header, row: not row[1].strip()),
+}
+
+
+def output(path: Path, kind: str, overwrite: bool) -> Output:
+    if path.suffix.lower() in WORKBOOKS and path.suffix.lower() != ".xlsx":
+        raise EvaeError(f"Cannot write {path.name!r}. End it in .csv or .xlsx.")
+    return Output(path, kind, overwrite, partial(_is_untouched, kind=kind)).check()
+
+
+def _is_untouched(path: Path, kind: str) -> bool:
+    pattern, is_ours = _KINDS[kind]
+    try:
+        rows = _rows(path)
+        header = next(rows, [])
+        return bool(re.fullmatch(pattern, "\0".join(header))) and all(
+            len(row) == len(header) and is_ours(header, row) for row in rows
+        )
+    except (ValueError, csv.Error):
+        return False
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    if path.suffix.lower() == ".xlsx":
+        (sheet,) = read_tables(path)
+        assert isinstance(sheet, dict)
+        yield from sheet.values()
+    else:
+        with path.open(newline="", encoding="utf-8", errors="surrogateescape") as file:
+            yield from csv.reader(file)
