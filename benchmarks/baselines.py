@@ -48,14 +48,14 @@ if __name__ == "__main__":
     parser.add_argument("--labels", type=int, default=100)
     parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--size", type=int)
-    parser.add_argument("--draws", type=int, default=3, help="with the seeds 10, 11 and so on, which tuning never used")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12], help="tuning used 0 to 2, and 100 on")
     parser.add_argument("--methods", nargs="+", default=["evae", "supervised", "svm"])
     arguments = parser.parse_args()
     sheet = arguments.data / "labels.csv"
     data, keywords = (arguments.data / "images", {"labels": sheet}) if sheet.exists() else (arguments.data, {})
     for method in arguments.methods:
         results = []
-        for seed in range(10, 10 + arguments.draws):
+        for seed in arguments.seeds:
             if method == "svm":
                 train = api.read(data, size=arguments.size, **keywords)
                 test = api.read(data, split="test", **keywords)

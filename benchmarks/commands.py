@@ -78,9 +78,9 @@ def column(count: int, side: int, work: Path) -> dict[str, str]:
     times = {name: timed(*call) for name, call in calls.items()}
     cells |= {f"`{name}`": f"{seconds:.2f} s, {peak:.2f} GB" for name, (seconds, peak) in times.items()}
     method = model.module_.eval()
-    for name, network in {"predict_proba": method.labeller.predictor(), "transform": method.embed}.items():
+    for name, network in {"predict_proba": method.classification.teacher, "transform": method.embed}.items():
         cells[f"`{name}` against its bare network"] = (
-            f"{count / times[name][0] / bare_rate(network, method.recipe.shape):.0%}"
+            f"{count / times[name][0] / bare_rate(network, method.recipe.data.shape):.0%}"
         )
     return cells
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import evae
-from evae.paper import published
+from evae.experiments import published
 from evae.report import plots
 from evae.training.stages import Batch
 
@@ -25,14 +25,12 @@ OTHERS = {
 
 def operations_per_step(model: evae.EVAE) -> int:
     """In the stage that takes most of the run."""
-    stage, shape = max(model.module_.stages(), key=lambda stage: stage.share), model.module_.recipe.shape
+    stage, shape = max(model.module_.stages(), key=lambda stage: stage.share), model.module_.recipe.data.shape
     x, rows = torch.rand(stage.images, *shape), torch.arange(stage.images)
     labelled = torch.rand(stage.labelled, *shape), torch.zeros(stage.labelled, dtype=torch.long)
     with FlopCounterMode(display=False) as counter:
         for update in stage.updates:
-            sum(
-                update.objective(Batch(x, x, torch.full_like(rows, -1), rows, rows, *labelled), 0.5).values()
-            ).backward()
+            sum(update.objective(Batch(x, x, 0 * rows, rows < 0, rows, rows, *labelled), 0.5).values()).backward()
     return counter.get_total_flops()
 
 

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import evae
 from evae import cli
-from evae import run as runs
+from evae.checkpoint import run as runs
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

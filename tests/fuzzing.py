@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import evae
-from evae import run as runs
+from evae.checkpoint import run as runs
 
 work, run, rounds = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
 torch.set_num_threads(1)

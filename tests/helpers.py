@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from PIL import Image
 
+from evae.api.building import build
 from evae.config import Config
 from evae.data.dataset import from_arrays
 from evae.data.holdout import Holdout
-from evae.methods.creation import create
-from evae.training.batches import Material
+from evae.training.batches import TrainingData
 from evae.training.loop import Trainer
-from evae.training.processes import Team
+from evae.training.processes import ProcessGroup
 
 
 def bars(count, shape=(12, 12), seed=0):
@@ -31,9 +31,9 @@ def bars(count, shape=(12, 12), seed=0):
 def trainer_for(x, y=None, **options):
     torch.manual_seed(0)
     data = from_arrays(x, y)
-    model, images = create(Config(**options), data, torch.device("cpu"), (None, None))
-    material = Material(images, data.labels, Holdout.of(data, model.data["held_out"]))
-    return Trainer(model.method, material, 0, Team(model.device))
+    model, inputs = build(Config(**options), data, torch.device("cpu"), (None, None))
+    training_data = TrainingData(inputs, data.targets, Holdout.of(data, model.data.held_out))
+    return Trainer(model.learner, training_data, 0, ProcessGroup(model.device))
 
 
 def save_image(path, pixels, **options):
@@ -71,5 +71,5 @@ def contents(folder):
 
 
 def same_weights(a, b):
-    first, second = a.module_.state_dict(), b.module_.state_dict()
+    first, second = a.model_.learner.state_dict(), b.model_.learner.state_dict()
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)

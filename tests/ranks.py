@@ -22,7 +22,7 @@ variants = {name: {"method": name, "steps": 10} for name in METHODS} | {
 results = {}
 for name, options in variants.items():
     model = evae.Baseline(batch_size=16, width=0.25, device="cpu", **options).fit(x, y)
-    results[name] = model.module_.state_dict() | {"steps": torch.tensor(model.summary_["steps"])}
+    results[name] = model.model_.learner.state_dict() | {"steps": torch.tensor(model.summary_["steps"])}
     if name == "alternating":
         results[name]["accuracy"] = torch.tensor(model.score(*bars(60, seed=1)))
 model = evae.EVAE(steps=3, batch_size=16, width=0.1, device="cpu").fit(x, y, out=folder / f"run{rank}", report=False)

@@ -61,30 +61,33 @@ def test_wrong_labels_are_listed_though_the_network_was_trained_on_them():
     model = evae.EVAE(steps=200, batch_size=32, width=0.5).fit(x, given)
     found = model.doubtful_labels(x, given)
     assert {*zip(found.id, found.given, found.likelier, strict=True)} == {("4", 2, 1), ("20", 0, 2)}
-    assert {*model.model_.state.findings["doubts"]["id"]} == {"4", "20"}
+    assert {*model.model_.findings.facts["doubts"]["id"]} == {"4", "20"}
 
 
 def test_from_suggestions_to_a_better_run(run_cli, tmp_path):
     for number in range(40):
         save_image(tmp_path / f"scans/={number}.png", X[number])
     (tmp_path / "scans/broken.png").write_bytes((tmp_path / "scans/=0.png").read_bytes()[:60])
-    rows = "".join(f"={n}.png,{'abc'[Y[n]]},p{n},{'test' if n > 8 else 'train'}\n" for n in range(12))
+    rows = "".join(f"={n}.png,{'abc'[Y[n]]},p{n},{'test' if n > 8 else 'train'}\n" for n in range(12) if Y[n] < 2)
     (tmp_path / "first.csv").write_text("file,label,patient,split\n" + rows)
-    source, tiny = ["scans", "--labels", "first.csv", "--group", "patient"], ["--steps", 3, "--batch-size", 8]
-    run_cli("fit", *source, "--out", "run", *tiny, "--width", 0.1)
+    source, tiny = ["scans", "--labels", "first.csv", "--group", "patient"], ["--steps", 120, "--batch-size", 16]
+    run_cli("fit", *source, "--out", "run", *tiny, "--width", 0.25)
     for _ in range(2):
-        run_cli("suggest", "run", *source, "-n", 5, "--out", "next.csv")
+        run_cli("suggest", "run", *source, "-n", 9, "--out", "next.csv")
     sheet = read_csv(tmp_path / "next.csv")
     numbers = [int(row["id"].removeprefix("'=").removesuffix(".png")) for row in sheet]
-    assert len(sheet) == 5 and min(numbers) >= 12 and all(row == {"id": row["id"], "label": ""} for row in sheet)
-    filled = "id,label\n" + "".join(f"{row['id']},new\n" for row in sheet)
+    assert len(sheet) == 9 and not {0, 1, 3, 4, 6, 7, 9, 10} & {*numbers}
+    assert all(row == {"id": row["id"], "label": ""} for row in sheet)
+    filled = "id,label\n" + "".join(f"{row['id']},{'abc'[Y[n]]}\n" for row, n in zip(sheet, numbers, strict=True))
     (tmp_path / "next.csv").write_text(filled)
     assert "filled in" in run_cli("suggest", "run", *source, "--out", "next.csv", fails=True)
     assert (tmp_path / "next.csv").read_text() == filled
     run_cli("fit", *source, "--labels", "next.csv", "--init", "run", "--out", "second", *tiny)
     second = evae.load("second")
-    assert second.classes_.tolist() == ["a", "b", "c", "new"]
-    assert (second.summary_["images"], second.summary_["labelled"]) == (37, 14)
+    assert second.classes_.tolist() == ["a", "b", "c"]
+    x, y = bars(90, seed=1)
+    assert second.score(x, np.array([*"abc"])[y]) > 0.9 > 0.7 > evae.load("run").score(x, np.array([*"abc"])[y])
+    assert (second.summary_["images"], second.summary_["labelled"]) == (38, 15)
     run_cli("outliers", "second", "scans", "--out", "odd.csv")
     odd = read_csv(tmp_path / "odd.csv")
     assert len(odd) == 41 and odd[0]["id"] == "broken.png" and odd[0]["reason"].startswith("unreadable")

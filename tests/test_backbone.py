@@ -87,7 +87,7 @@ def test_size_is_the_decoders_and_never_shrinks_what_the_backbone_sees(tmp_path,
     options = {"backbone": tiny_model(tmp_path / "net"), "size": 8, "steps": 1}
     run_cli("fit", "scans", "--out", "run", *(f"--{name}={value}" for name, value in options.items()))
     for model in (evae.load("run"), evae.EVAE(**options).fit(evae.read("scans", size=8))):
-        assert (model.model_.preprocessing.input_shape, model.module_.recipe.shape) == ((40, 40, 1), (1, 8, 8))
+        assert (model.model_.preprocessing.input_shape, model.module_.recipe.data.shape) == ((40, 40, 1), (1, 8, 8))
 
 
 @pytest.mark.parametrize(

@@ -117,3 +117,7 @@ def test_a_folder_from_check_to_prediction(run_cli, tmp_path):
 def test_a_mistake_gets_one_line(run_cli, trained, arrays, tmp_path, arguments, message):
     assert message in run_cli(*(trained[1] if word == "RUN" else word for word in arguments.split()), fails=True)
     assert [path.name for path in tmp_path.iterdir()] == ["bars.npz"]
+
+
+def test_version(run_cli):
+    assert run_cli("--version") == f"evae {evae.__version__}\n"

@@ -35,7 +35,7 @@ def test_a_new_class_leaves_what_the_old_ones_had_learned(two_classes):
 
 def test_labels_that_the_earlier_run_knew_are_not_held_out(two_classes):
     model = evae.EVAE(steps=3).fit(X, NAMES[Y], init=two_classes)
-    held = np.array(model.model_.data["held_out"])
+    held = np.array(model.model_.data.held_out)
     assert len(held) and ((held >= 45) | (Y[held] == 2)).all()
 
 
@@ -73,7 +73,11 @@ def test_a_sheet_may_spell_an_earlier_class_differently(two_classes, tmp_path):
     np.save(tmp_path / "x.npy", X)
     (tmp_path / "new.csv").write_text("id,label\n147,LEVEL\n149,-1\n")
     model = evae.EVAE(steps=3).fit(evae.read(tmp_path / "x.npy", labels=tmp_path / "new.csv"), init=two_classes)
-    assert model.classes_.tolist() == ["-1", "LEVEL", "upright"] and model.module_.recipe.label_counts == (1, 16, 15)
+    assert model.classes_.tolist() == ["-1", "LEVEL", "upright"] and model.module_.recipe.data.label_counts == (
+        1,
+        16,
+        15,
+    )
 
 
 @pytest.mark.parametrize("how", [("--init", "first", "--out", "second"), ("--resume", "--out", "first")])

@@ -93,7 +93,7 @@ def test_generated_images_have_the_inputs_shape(shape):
 
 def test_networks_can_see_256_pixels():
     x = np.random.default_rng(0).random((4, 256, 200))
-    assert evae.EVAE(steps=1, batch_size=2, width=0.25, size=256).fit(x, [0, 1, 0, 1]).module_.recipe.shape == (
+    assert evae.EVAE(steps=1, batch_size=2, width=0.25, size=256).fit(x, [0, 1, 0, 1]).module_.recipe.data.shape == (
         1,
         256,
         200,

@@ -14,7 +14,7 @@ import torch
 from helpers import bars, contents, same_weights
 
 import evae
-from evae import run as runs
+from evae.checkpoint import run as runs
 from evae.methods.vae import SingleVAE
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")

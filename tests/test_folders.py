@@ -166,4 +166,4 @@ def test_resizing_agrees_with_pillow(sides):
 def test_the_networks_see_images_resized_as_the_readers_would(sides, channels):
     old, new = map(list, zip(*sides, strict=True))
     pixels = noise((3, *old, channels))
-    np.testing.assert_allclose(images._resized(pixels, new), axes.resize(pixels, new), atol=1e-3)
+    np.testing.assert_allclose(images._resized(pixels, new, None), axes.resize(pixels, new), atol=1e-3)

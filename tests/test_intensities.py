@@ -60,7 +60,7 @@ def test_an_extreme_pixel_changes_neither_the_range_nor_its_neighbours(tmp_path,
     given = evae.read(tmp_path) if as_files else spoilt
     model = evae.EVAE(size=12, **TINY).fit(given, y)
     assert (model.model_.preprocessing.low, model.model_.preprocessing.high) == (0, 1)
-    seen = model.model_.prepare(np.stack([given.images[0] if as_files else given[0], clean[0]]))[np.arange(2)]
+    seen = model.model_.prepare(np.stack([given.images[0] if as_files else given[0], clean[0]]))[np.arange(2)][1]
     assert (seen[0] - seen[1]).abs().max() < 0.15
 
 
@@ -198,7 +198,7 @@ def test_six_stains_go_through_every_command(tmp_path, run_cli):
     run_cli("sample", "run", "--out", "samples", "-n", 2)
     run_cli("interpolate", "run", "cells", "--start", "0/0.tif", "--end", "1/1.tif", "--out", "i.gif")
     model = evae.load("run")
-    assert model.module_.recipe.shape == (6, 12, 14) and len(read_csv(tmp_path / "p.csv")) == 8
+    assert model.module_.recipe.data.shape == (6, 12, 14) and len(read_csv(tmp_path / "p.csv")) == 8
     np.testing.assert_array_equal(evae.read("samples").images, model.sample(2))
 
 

@@ -10,9 +10,9 @@ from scipy import linalg, optimize
 from torch import distributions as dist
 from torch import nn
 
-from evae.analysis import classification, quality
-from evae.analysis.alpha import predicted_distance
-from evae.methods.saas import onto_simplex
+from evae.analysis import metrics, sample_quality
+from evae.inference.coupling import predicted_distance
+from evae.methods.baselines.saas import onto_simplex
 from evae.nets.coupling import Coupling
 from evae.nets.layers import CONV, CONV_TRANSPOSE
 from evae.nets.likelihoods import Bernoulli, DiagonalGaussian, LowRankGaussian
@@ -20,6 +20,7 @@ from evae.nets.moments import ClassMoments, Clusters
 from evae.nets.posteriors import DiagonalPosterior, FullRankPosterior
 from evae.nets.vae import VAE
 from evae.training import optimisers
+from evae.training.stages import ParameterGroup
 
 close = torch.testing.assert_close
 
@@ -97,18 +98,17 @@ def test_the_alpha_law_is_the_optimum_of_the_objective(ratio):
 
 
 @pytest.mark.parametrize(
-    ("mine", "theirs"),
-    [(optimisers.RMSprop, torch.optim.RMSprop), (optimisers.Adam, lambda p, lr: torch.optim.Adam(p, lr, (0.9, 0.99)))],
+    ("name", "theirs"), [("rmsprop", torch.optim.RMSprop), ("adam", lambda p, lr: torch.optim.Adam(p, lr, (0.9, 0.99)))]
 )
-def test_optimisers_agree_with_torch(mine, theirs):
+def test_optimisers_agree_with_torchs_plain_ones(name, theirs):
     torch.manual_seed(0)
     a, b = nn.Parameter(torch.ones(50)), nn.Parameter(torch.ones(50))
-    first, second = mine([a]), theirs([b], lr=0.01)
-    with torch.no_grad():
-        for gradient in torch.randn(30, 50):
-            a.grad, b.grad = gradient.clone(), gradient.clone()
-            first.step(0.01)
-            second.step()
+    first, second = optimisers.optimiser_for(ParameterGroup([a], name, 0.01))[0], theirs([b], lr=0.01)
+    first.param_groups[0]["lr"] = 0.01
+    for gradient in torch.randn(30, 50):
+        a.grad, b.grad = gradient.clone(), gradient.clone()
+        first.step()
+        second.step()
     close(a, b)
 
 
@@ -147,7 +147,7 @@ def test_projection_onto_the_simplex(row):
 
 
 def test_s3c_infers_the_exact_posterior_when_its_units_are_orthogonal():
-    s3c = trainer_for(*bars(30), method="s3c", width=0.1).method
+    s3c = trainer_for(*bars(30), method="s3c", width=0.1).learner.method
     units = s3c.w.shape[1]
     with torch.no_grad():
         s3c.w.copy_(torch.eye(36)[:, :units])
@@ -159,7 +159,7 @@ def test_s3c_infers_the_exact_posterior_when_its_units_are_orthogonal():
 
 
 def test_the_bayesian_networks_kl_agrees_with_torch():
-    bnn = trainer_for(*bars(30), method="bnn", width=0.25).method
+    bnn = trainer_for(*bars(30), method="bnn", width=0.25).learner.method
     expected = sum(
         dist.kl_divergence(
             dist.Normal(bnn.classifier.get_parameter(name), prior * spread.exp()), dist.Normal(0, prior)
@@ -171,12 +171,12 @@ def test_the_bayesian_networks_kl_agrees_with_torch():
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_adversarial_direction_has_length_epsilon_and_beats_a_random_one(preset):
-    from evae.methods.vat import divergence, unit
+    from evae.methods.baselines.vat import divergence, unit
 
     trainer = trainer_for(*bars(60), method="vat", preset=preset, epsilon=0.2, batch_size=32, width=0.25)
     for _ in range(10):
         trainer._step()
-    vat, x = trainer.method.eval(), trainer.batches.draw(0).images
+    vat, x = trainer.learner.method.eval(), trainer.batches.draw(0).pixels
     clean, perturbation = vat.adversary(x)
     close(perturbation.flatten(1).norm(dim=1), torch.full((32,), 0.2))
     worst, random = (divergence(clean, vat.classifier(x + r)) for r in (perturbation, 0.2 * unit(torch.randn_like(x))))
@@ -200,7 +200,7 @@ def test_clusters_recover_a_mixture_and_draw_from_it():
     truth, clusters = dist.MixtureSameFamily(dist.Categorical(torch.tensor([0.3, 0.7])), parts), Clusters(6, 2)
     for z in truth.sample((1500, 64)):
         clusters.observe(z, None)
-    real, drawn = truth.sample((5000,)), clusters.sample(clusters.shares().multinomial(5000, True), spread=1)
+    real, drawn = truth.sample((5000,)), clusters.sample(clusters.priors().multinomial(5000, True), spread=1)
     assert 0 < (truth.log_prob(real) - clusters.log_prob(real)).mean() < 0.1
     close(drawn.T.cov(), real.T.cov(), atol=0.15, rtol=0)
     grid = torch.cartesian_prod(*[torch.arange(-8, 8, 0.05)] * 2)
@@ -212,16 +212,16 @@ def test_frechet_distance_agrees_with_scipy():
     a, b = random.normal(size=(300, 5)), random.normal(1, size=(200, 5)) @ random.normal(size=(5, 5))
     first, second = np.cov(a.T), np.cov(b.T)
     expected = ((a.mean(0) - b.mean(0)) ** 2).sum() + np.trace(first + second - 2 * linalg.sqrtm(first @ second).real)
-    assert quality.frechet_distance(a, b) == pytest.approx(expected)
+    assert sample_quality.frechet_distance(a, b) == pytest.approx(expected)
 
 
 def test_a_dropped_mode_costs_recall_and_not_precision():
     random = np.random.default_rng(0)
     real = random.normal(size=(600, 2)) + 50 * (np.arange(600) % 2)[:, None]
-    precision, recall = quality.precision_recall(real, random.normal(size=(600, 2)))
+    precision, recall = sample_quality.precision_recall(real, random.normal(size=(600, 2)))
     assert precision > 0.93 and recall == pytest.approx(0.5, abs=0.04)
 
 
 def test_calibration_error_by_hand():
     confidence, correct = np.array([0.9, 0.9, 0.62, 0.62]), np.array([True, False, True, True])
-    assert classification.calibration_error(confidence, correct) == pytest.approx((0.4 + 0.38) / 2)
+    assert metrics.calibration_error(confidence, correct) == pytest.approx((0.4 + 0.38) / 2)

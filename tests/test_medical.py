@@ -144,6 +144,6 @@ def test_hidden_labels_do_not_decide_whether_runs_are_standardised(tmp_path):
         (tmp_path / "labels.csv").write_text("\n".join(["id,label", hidden, *rows[1:]]))
         data = evae.read(tmp_path, labels=tmp_path / "labels.csv")
         model = evae.Baseline("supervised", keep_labels=2, steps=1, batch_size=4).fit(data).model_
-        assert not model.taught(data.reread(model.preprocessing.reading))[0]
+        assert not model.was_labelled(data.reread(model.preprocessing.reading))[0]
         results.add((data.reading.standardise, model.preprocessing.reading.standardise))
     assert results == {(True, False), (False, False)}

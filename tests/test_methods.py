@@ -7,7 +7,6 @@ from helpers import bars, same_weights, trainer_for
 
 import evae
 from evae.config import METHODS
-from evae.methods import REGISTRY
 
 SMALL = {"batch_size": 16, "width": 0.25}
 VARIANTS = [{"method": name} for name in METHODS] + [
@@ -28,10 +27,6 @@ def few_labels(count=90, shape=(12, 12)):
     return x, np.where(np.arange(count) < count // 3, y, -1)
 
 
-def test_the_registry_and_the_options_name_the_same_methods():
-    assert set(REGISTRY) == set(METHODS)
-
-
 @every_variant
 def test_each_loss_term_has_a_gradient(options):
     trainer = trainer_for(*few_labels(), **SMALL, **options, threshold=0)
@@ -39,7 +34,7 @@ def test_each_loss_term_has_a_gradient(options):
         for _ in range(5):
             trainer._step()
         reached = {}
-        for update in trainer.stages[trainer.position.stage].updates:
+        for update in trainer.stages[trainer.state.stage].updates:
             parameters = [parameter for group in update.groups for parameter in group.parameters]
             for name, loss in update.objective(trainer.batches.draw(0), 0.9).items():
                 gradients = (

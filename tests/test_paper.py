@@ -7,8 +7,9 @@ from helpers import read_csv
 from PIL import Image
 from scipy import stats
 
+import evae
 from evae import cli
-from evae.paper import EXPERIMENTS, cells
+from evae.experiments import EXPERIMENTS, runs
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +28,17 @@ def swept(tmp_path_factory):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_experiment_writes_numbers_and_a_picture_and_skips_finished_cells(run_cli, results, name, monkeypatch):
     printed = run_cli("reproduce", name, "--quick", "--out", results)
-    assert len(read_csv(results / f"{name}.csv")) >= 3 and np.ptp(Image.open(results / f"{name}.png")) > 200
-    monkeypatch.delattr(cells, "complete")
+    rows = read_csv(results / f"{name}.csv")
+    assert len(rows) >= 3 and np.ptp(Image.open(results / f"{name}.png")) > 200
+    # Each row is the measurement of one saved run, and the last is measured again here.
+    folders = {json.loads(path.read_text())["seconds"]: path.parent for path in results.glob("runs/*/result.json")}
+    (folder,) = (each for seconds, each in folders.items() if f"{seconds:.7g}" == rows[-1]["seconds"])
+    again = evae.load(folder).evaluate(evae.read("digits", split="test"), likelihood_images=500)
+    expected = {"error": again.get("error"), "elbo_base": again.get("elbo", {}).get("base")}
+    expected = {key: value for key, value in expected.items() if value is not None}
+    assert expected and {key: float(rows[-1][key]) for key in expected} == pytest.approx(expected, rel=1e-5)
+    assert all(float(row["nll_base"]) <= -float(row["elbo_base"]) for row in rows if row.get("elbo_base"))
+    monkeypatch.delattr(runs, "complete")
     assert run_cli("reproduce", name, "--quick", "--out", results) == printed
     assert name in run_cli("reproduce", "--help").replace("-\n", "-").replace(" ", "")
 

@@ -14,7 +14,7 @@ from helpers import bars, read_csv, trainer_for
 import evae
 from evae.training import device as devices
 from evae.training.batches import Batches
-from evae.training.processes import Team
+from evae.training.processes import ProcessGroup
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
 FIT = ["fit", "digits", "--keep-labels", "50", "--batch-size", "24", "--width", "0.25", "--out", "run"]
@@ -32,7 +32,7 @@ def test_every_method_ends_with_the_same_state_in_both_processes(tmp_path):
     assert [rank.wait(300) for rank in ranks] == [0, 0]
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert first["alternating"]["accuracy"] > 0.85 and first["saas"]["p"].std(1).max() > 0
+    assert first["alternating"]["accuracy"] > 0.85 and first["saas"]["method.p"].std(1).max() > 0
     assert (tmp_path / "run0/run.json").exists() and not (tmp_path / "run1").exists()
     for rank in "01":
         assert "already holds a run" in (tmp_path / f"taken{rank}.txt").read_text()
@@ -42,7 +42,7 @@ def test_every_method_ends_with_the_same_state_in_both_processes(tmp_path):
 def test_the_processes_share_out_the_batch_of_one():
     trainer = trainer_for(*bars(30), method="fixmatch", batch_size=11)
     whole = trainer.batches.draw(5)
-    parts = [Batches(trainer.material, 0, trainer.stages[0], rank, 3).draw(5) for rank in range(3)]
+    parts = [Batches(trainer.data, 0, trainer.stages[0], rank, 3).draw(5) for rank in range(3)]
     assert sorted(torch.cat([part.slots for part in parts]).tolist()) == sorted(whole.slots.tolist())
     assert sum(len(part.labels) for part in parts) == len(whole.labels)
 
@@ -52,7 +52,7 @@ def test_a_stopped_job_ends_and_is_resumed_by_another_number_of_processes(run_cl
     command = [sys.executable, "-m", "evae", *FIT, "--steps", "150", "--devices", "2", "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
         next(line for line in job.stderr if "20%" in line)
-        os.kill(*((children(job.pid)[1], signal.SIGKILL) if how == "kill" else (job.pid, signal.SIGINT)))
+        os.kill(*((children(job.pid)[-1], signal.SIGKILL) if how == "kill" else (job.pid, signal.SIGINT)))
         rest = job.stderr.read()
     assert job.returncode == {"kill": 2, "interrupt": 130}[how] and "--resume" in rest and "Traceback" not in rest
     assert not evae.load("run").summary_["finished"]
@@ -62,7 +62,7 @@ def test_a_stopped_job_ends_and_is_resumed_by_another_number_of_processes(run_cl
 def test_what_cannot_be_shared_says_so_at_once(monkeypatch, run_cli):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "0")
-    with pytest.raises(evae.EvaeError, match="on MPS"), Team.joined(torch.device("mps")):
+    with pytest.raises(evae.EvaeError, match="on MPS"), ProcessGroup.joined(torch.device("mps")):
         pass
     assert "torchrun" in run_cli("sweep", "digits", "--alpha", "0", "--out", "sweep", fails=True)
 

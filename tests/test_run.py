@@ -7,7 +7,7 @@ import pytest
 from helpers import bars, contents, same_weights
 
 import evae
-from evae import run as runs
+from evae.checkpoint import run as runs
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_a_refused_fit_leaves_no_folder(tmp_path):
 @pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("released").glob("*/")), ids=lambda path: path.name)
 def test_runs_of_released_formats_open_and_give_what_they_gave(folder, monkeypatch):
     monkeypatch.chdir(folder)  # A stored backbone is named by a relative path.
-    monkeypatch.setattr("evae.methods.features.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("evae.training.precision.has_bfloat16", lambda device: False)
     model, expected = evae.load(folder), np.load(folder / "expected.npz")
     if "likelihoods" in expected:
         np.testing.assert_allclose(model.score_samples(expected["images"], 2000), expected["likelihoods"], atol=0.3)

@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evae
-from evae import run as runs
+from evae.checkpoint import run as runs
 from evae.methods.vae import SingleVAE
-from evae.training import precision
 from evae.training.batches import _Epochs
 from evae.training.budget import Budget, Clock
 
@@ -88,11 +87,11 @@ def test_resuming_needs_the_same_data_and_options(trained):
 @pytest.mark.parametrize("options", [{}, {"likelihood": "lowrank"}, {"method": "saas"}, {"method": "vat"}])
 def test_a_step_reads_no_value_back_from_the_device(options, monkeypatch):
     trainer = trainer_for(*bars(30), **SMALL, **options)
-    trainer.position.progress = 0.5
+    trainer.state.progress = 0.5
     for name in ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"):
         monkeypatch.setattr(torch.Tensor, name, lambda *_, name=name: pytest.fail(f"A step called Tensor.{name}"))
     trainer._step()
-    assert trainer.position.step == 1
+    assert trainer.state.step == 1
 
 
 def test_minutes_include_start_up_and_what_was_already_done(monkeypatch):
@@ -111,18 +110,3 @@ def test_batches_cover_every_image_equally_often(count, size):
     drawn = [epochs.draw(step, size) for step in range(count)]
     assert (np.bincount(np.concatenate(drawn)) == size).all()
     np.testing.assert_array_equal(_Epochs(count, (0,)).draw(count - 1, size), drawn[-1])
-
-
-@pytest.mark.parametrize("method", ["evae", "vae"])
-def test_reused_weight_copies_give_the_gradients_of_plain_autocast(method, monkeypatch):
-    monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
-    trainer = trainer_for(*bars(30), method=method, preset="paper", update="joint", **SMALL)
-    update, batch, gradients = trainer.stages[0].updates[0], trainer.batches.draw(0), []
-    backward = trainer.backwards[update]
-    assert backward.dense
-    for _ in range(2):
-        torch.manual_seed(0)
-        backward(lambda: update.objective(batch, 0.5))
-        gradients.append([parameter.grad.clone() for parameter in backward.parameters])
-        backward.dense = backward.masters = backward.copies = backward.gradients = []
-    torch.testing.assert_close(*gradients, atol=0, rtol=0)

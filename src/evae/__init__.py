@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 from evae.errors import EvaeError
 
 if TYPE_CHECKING:
+    from evae.api.estimators import EVAE, Baseline, load
     from evae.data.dataset import Dataset
     from evae.data.reading import read
-    from evae.estimator.classes import EVAE, Baseline, load
 
 __version__ = "0.5.0"
 __all__ = ["EVAE", "Baseline", "Dataset", "EvaeError", "load", "read"]
 
 # Imported on first use, so that `evae --help` does not wait for PyTorch.
 _HOMES = {
-    "EVAE": "evae.estimator.classes",
-    "Baseline": "evae.estimator.classes",
-    "load": "evae.estimator.classes",
+    "EVAE": "evae.api.estimators",
+    "Baseline": "evae.api.estimators",
+    "load": "evae.api.estimators",
     "Dataset": "evae.data.dataset",
     "read": "evae.data.reading",
 }

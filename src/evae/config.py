@@ -1,19 +1,30 @@
 """Every training option, with its default, its range and its help. Flags and keywords come from here."""
 
 import dataclasses
-import numbers
+import os
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
+
+import msgspec
 
 from evae.errors import EvaeError, check_choice, check_range
 
 T = TypeVar("T")
 
-METHODS = (
-    "evae", "vae", "supervised", "consistency", "fixmatch",
-    "vat", "vat-entmin", "mean-teacher", "ladder", "saas", "s3c", "bnn",
-)  # fmt: skip
-SELF_TESTING = ("evae", "consistency")  # The methods that hold labels out, but for the paper preset.
+METHODS = {  # Each one's class within `evae.methods`, which is imported when it is needed.
+    "evae": "evae:EncapsulatedVAE",
+    "vae": "vae:SingleVAE",
+    "supervised": "self_training:Supervised",
+    "consistency": "self_training:SelfTraining",
+    "fixmatch": "baselines.fixmatch:FixMatch",
+    "vat": "baselines.vat:VAT",
+    "vat-entmin": "baselines.vat:VATEntMin",
+    "mean-teacher": "baselines.mean_teacher:MeanTeacher",
+    "ladder": "baselines.ladder:Ladder",
+    "saas": "baselines.saas:SaaS",
+    "s3c": "baselines.s3c:S3C",
+    "bnn": "baselines.bnn:BNN",
+}
 ALPHA_RATIOS = {"align": 0.1, "diverse": 2.0}  # Multiples of α_c.
 SIZES = (8, 256)
 CONTACT_SHEET = "evae-check.png"  # Never read as data, wherever `check` has left it.
@@ -28,7 +39,7 @@ def _option(default: Any, help: str, kind: type = str, allowed: tuple[Any, ...] 
 class Config:
     """What the user asks for. `None` leaves a choice to the preset and the data."""
 
-    method: str = _option("evae", "What to train.", allowed=METHODS)
+    method: str = _option("evae", "What to train.", allowed=tuple(METHODS))
     preset: str = _option("default", "`paper` is Table 1 with the printed kernel.", allowed=("default", "paper"))
     backbone: str | None = _option(None, "A pretrained model to learn on: dinov2-small, a hub name or a folder.")
     minutes: float | None = _option(None, "Time for the whole command.", float, (0.001, 1e6))
@@ -50,10 +61,10 @@ class Config:
     residual: bool | None = _option(None, "Deeper, slower VAEs, for flat images.", bool)
     registered: bool | None = _option(None, "Position matters, as in fMRI: no convolutions, no shifts.", bool)
     flip: bool | None = _option(None, "Whether a mirrored image keeps its class.", bool)
-    consistency: bool | None = _option(None, "Train the EVAE's classifier on its confident guesses too.", bool)
+    consistency: bool | None = _option(None, "Train the EVAE's classifier on pseudo-labels too.", bool)
     beta: float = _option(1.0, "Weight of the KL term of `vae`.", float, (0, 1000))
     epsilon: float | None = _option(None, "Length of the perturbation of `vat`.", float, (1e-6, 1000))
-    threshold: float = _option(0.95, "Confidence from which `fixmatch` trains on a guess.", float, (0, 1))
+    threshold: float = _option(0.95, "Confidence from which `fixmatch` trains on a pseudo-label.", float, (0, 1))
     noise: float = _option(0.3, "Deviation of the noise in each layer of `ladder`.", float, (0, 10))
     device: str = _option("auto", "auto, cpu, cuda, cuda:N or mps.")
 
@@ -66,20 +77,15 @@ class Config:
                 object.__setattr__(self, option.name, _checked(option, value))
         if self.minutes is not None and self.steps is not None:
             raise EvaeError("Give either minutes or steps, not both.")
-        if self.backbone is not None and self.preset == "paper":
-            raise EvaeError("The paper preset has Table 1's encoders, so it takes no backbone.")
 
 
-class _UnsetInt(int):
-    pass
+class _UnsetInt(int): ...
 
 
-class _UnsetFloat(float):
-    pass
+class _UnsetFloat(float): ...
 
 
-class _UnsetStr(str):
-    pass
+class _UnsetStr(str): ...
 
 
 _UNSET = {int: _UnsetInt, float: _UnsetFloat, str: _UnsetStr}
@@ -117,14 +123,14 @@ def alpha_ratio(alpha: str) -> float:
 
 def _checked(option: dataclasses.Field[Any], value: Any) -> Any:
     kind, allowed = option.metadata["kind"], option.metadata["allowed"]
-    if kind is str:
-        if allowed:
-            check_choice(option.name, value, allowed)
-    elif kind is bool:
-        if value not in (True, False):
-            raise EvaeError(f"{option.name} must be True or False, not {value!r}.")
-    elif isinstance(value, numbers.Integral if kind is int else numbers.Real):
-        check_range(option.name, kind(value), *allowed)
-    else:
-        raise EvaeError(f"{option.name} must be a {'whole ' * (kind is int)}number, not {value!r}.")
-    return kind(value)
+    plain = value.item() if hasattr(value, "item") else os.fspath(value) if isinstance(value, os.PathLike) else value
+    try:
+        value = kind(msgspec.convert(plain if is_given(plain) or plain is None else kind(plain), kind))
+    except msgspec.ValidationError:
+        wanted = {int: "a whole number", float: "a number", bool: "True or False", str: "text"}[kind]
+        raise EvaeError(f"{option.name} must be {wanted}, not {value!r}.") from None
+    if allowed and kind is str:
+        check_choice(option.name, value, allowed)
+    elif allowed:
+        check_range(option.name, value, *allowed)
+    return value

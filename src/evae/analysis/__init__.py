@@ -1,1 +1,1 @@
-"""What can be measured of a trained model."""
+"""Metrics, outliers, label choice and label issues: plain arrays in, plain results out."""

@@ -16,9 +16,9 @@ def check(data: Dataset) -> dict[str, Any]:
     rows = (data.images[part].reshape(part.stop - part.start, -1) for part in storage.chunks(data.images))
     lows, highs = np.concatenate([[each.min(1), each.max(1)] for each in rows], axis=1)
     blank = [data.ids[row] for row in np.flatnonzero(lows == highs)]
-    copies = _copies(data)
-    disputed = [rows for rows in copies if len(set(data.labels[rows]) - {-1}) > 1]
-    counts = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
+    copies, known = _copies(data), data.targets.known
+    disputed = [rows for rows in copies if len(set(data.labels[rows[known[rows]]])) > 1]
+    counts = data.targets.counts
     burned = int((~data.showable).sum()) if data.burned_in else 0
     lonely = [name for name, count in zip(data.classes, counts, strict=True) if count == 1]
 
@@ -39,7 +39,7 @@ def check(data: Dataset) -> dict[str, Any]:
         "shape": list(data.channels_last.shape[1:]),
         "dtype": data.images.dtype.name,
         "range": list(intensity.value_range(data.images)),
-        "labelled": int(counts.sum()),
+        "labelled": sum(counts),
         "classes": {str(name): int(count) for name, count in zip(data.classes, counts, strict=True)},
         "groups": 0 if data.groups is None else len(set(data.groups.tolist()) - {""}),
         "skipped": data.skipped,

@@ -3,9 +3,11 @@
 import io
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from evae import __version__
 from evae.cli import advice, research, train, use
 from evae.errors import EvaeError
 from evae.progress import leads, log
@@ -22,6 +24,18 @@ for command in (
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(research.study, name="study")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"evae {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print it.")] = False,
+) -> None: ...
 
 
 class _Stderr(logging.Handler):

@@ -74,7 +74,7 @@ def report(
     source: Source,
 ) -> None:
     """Write the run's report again."""
-    from evae.run import REPORT
+    from evae.checkpoint.run import REPORT
 
     out = out or run / REPORT
     source.check_output(out, data or "", ".html")

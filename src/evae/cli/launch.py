@@ -2,64 +2,53 @@
 
 import os
 import signal
-import subprocess
 import sys
 import tempfile
-import time
+from contextlib import suppress
 from pathlib import Path
 
 from evae.errors import EvaeError, check_range
-from evae.progress import log
 
 _MOST = 64
-# Not SIGINT, because a terminal has sent them its Ctrl-C already, and a second would stop them unsaved. On Windows,
-# SIGTERM ends a process at once; Ctrl-Break can be handled, by one in a group of its own.
-_STOP = getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM)
-_OWN_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 _GRACE_SECONDS = 10  # For the others to end by themselves, once one has failed.
 
 
 def launch(arguments: list[str], count: int) -> int:
-    """The exit status. The processes meet through a file and talk over loopback, so no port faces the network."""
+    """The exit status. The processes meet through a file and talk over loopback, where torchrun would open a port."""
+    from torch import multiprocessing
+
     check_range("devices", count, 1, _MOST)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    defaults = {"OMP_NUM_THREADS": str(max(1, cores // count))}
-    if loopback := {"linux": "lo", "darwin": "lo0"}.get(sys.platform):
-        defaults |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     with tempfile.TemporaryDirectory() as folder:
-        meeting = {"WORLD_SIZE": str(count), "EVAE_RENDEZVOUS": Path(folder, "meet").as_uri()}
-        shared = defaults | dict(os.environ) | meeting
-        command = [sys.executable, "-m", "evae", *arguments]
-        places = [shared | {"RANK": str(number), "LOCAL_RANK": str(number)} for number in range(count)]
-        with Path(folder, "errors").open("ab") as errors:  # The others mostly say what the leader says.
-            ranks = [
-                subprocess.Popen(command, env=env, stderr=errors if n else None, creationflags=_OWN_GROUP)
-                for n, env in enumerate(places)
-            ]
+        ranks = multiprocessing.spawn(_rank, (count, Path(folder, "meet").as_uri(), arguments), count, join=False)
 
         def pass_on(*_: object) -> None:
-            for rank in ranks:
-                rank.send_signal(_STOP)
+            # As SIGTERM, because a terminal has sent them its Ctrl-C already, and a second would stop them unsaved.
+            # On Windows that would end them at once, so there the console's Ctrl-C is all that they get.
+            for process in ranks.processes if sys.platform != "win32" else ():
+                process.terminate()
 
         handlers = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            return _status(ranks)
+            with suppress(multiprocessing.ProcessExitedException):
+                while not ranks.join(grace_period=_GRACE_SECONDS):
+                    pass
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-            for rank in ranks:
-                rank.kill()
-                rank.wait()
-            for line in dict.fromkeys(Path(folder, "errors").read_text(errors="replace").splitlines()):
-                log.error(line)
-
-
-def _status(ranks: list[subprocess.Popen[bytes]]) -> int:
-    deadline = float("inf")
-    while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
-        if any(statuses):
-            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-        time.sleep(0.05)
-    if statuses[0] is not None and statuses[0] >= 0:
-        return statuses[0]  # The leader has said all that there is to say.
+    if (status := ranks.processes[0].exitcode) >= 0:
+        return int(status)  # The leader has said all that there is to say.
     raise EvaeError("A process of this job was stopped. If training had begun, continue it with --resume.")
+
+
+def _rank(rank: int, count: int, rendezvous: str, arguments: list[str]) -> None:
+    import torch
+
+    from evae.cli import run
+
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), EVAE_RENDEZVOUS=rendezvous)
+    if loopback := {"linux": "lo", "darwin": "lo0"}.get(sys.platform):
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(name, loopback)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // count))
+    sys.exit(run(arguments))

@@ -7,12 +7,12 @@ from evae.cli.options import Source
 from evae.progress import log
 
 if TYPE_CHECKING:
+    from evae.api.trained import Trained
     from evae.data.dataset import Dataset
-    from evae.estimator.trained import Trained
 
 
 def open_run(run: Path, device: str) -> "Trained":
-    from evae.estimator.trained import Trained
+    from evae.api.trained import Trained
 
     return Trained.open(run, device)
 

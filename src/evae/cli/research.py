@@ -33,17 +33,17 @@ def sweep(
 ) -> None:
     """One run for each alpha, and a page that compares them."""
     from evae.data.dataset import Reading
-    from evae.paper import sweep as sweeps
-    from evae.paper.cells import Subject
-    from evae.paper.lab import Lab
+    from evae.experiments import sweep as sweeps
+    from evae.experiments.runner import Runner
+    from evae.experiments.runs import DataSplits
 
     config = Config(**options)
     reading = Reading(slices=slices, standardise=standardise, full_size=bool(config.backbone))
     train = source.read(data, reading, ("train",), config.size)
     test = source.read(data, train.reading, ("test", "train"))
-    subject = Subject(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)
-    lab = Lab(out, jobs=jobs, device=config.device, devices=devices, overwrite=overwrite)
-    print(sweeps.sweep(lab, subject, config, alphas.split(",")))
+    splits = DataSplits(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)
+    runner = Runner(out, jobs=jobs, device=config.device, devices=devices, overwrite=overwrite)
+    print(sweeps.sweep(runner, splits, config, alphas.split(",")))
     print(f"\nSee {out / 'index.html'}.")
 
 
@@ -64,11 +64,11 @@ def reproduce(
     overwrite: Overwrite = False,
 ) -> None:
     """A table or figure of the paper: its raw numbers, its picture and a summary."""
-    from evae.paper import EXPERIMENTS
-    from evae.paper.lab import Lab
+    from evae.experiments import EXPERIMENTS
+    from evae.experiments.runner import Runner
 
     check_choice("experiment", name, list(EXPERIMENTS))
-    print(EXPERIMENTS[name](Lab(out, data, quick, scale, jobs, device, overwrite=overwrite)))
+    print(EXPERIMENTS[name](Runner(out, data, quick, scale, jobs, device, overwrite=overwrite)))
 
 
 @study.command()
@@ -79,7 +79,7 @@ def build(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a self-contained page that shows pairs of interpolations blind, in random order."""
-    from evae.paper import study
+    from evae.experiments import study
 
     key = study.build(source, out, pairs, overwrite)
     print(f"Send {out} to the raters. Keep {key} from them: the analysis needs it.")
@@ -92,6 +92,6 @@ def analyse(
     as_json: Json = False,
 ) -> None:
     """Table 2's means, and the one-way ANOVA over alpha."""
-    from evae.paper import study
+    from evae.experiments import study
 
     show(study.analyse(ratings, key), as_json)

@@ -64,7 +64,7 @@ def check(
     """What would be read, skipped or is suspect, and a contact sheet of what the model sees."""
     from evae.analysis import checks
     from evae.data.dataset import Reading
-    from evae.methods.creation import preprocessing_for
+    from evae.recipes.presets import preprocessing_for
     from evae.report import pictures
     from evae.report.files import Output
 
@@ -113,8 +113,8 @@ def fit(
         from evae.cli.launch import launch
 
         raise Exit(launch(context.obj, devices))
+    from evae.api.estimators import Estimator
     from evae.data.dataset import Reading
-    from evae.estimator.classes import Estimator
 
     if source.split not in (None, "train"):
         raise EvaeError("`fit` trains on the training split only, so that the others stay fit for testing.")
@@ -140,7 +140,7 @@ def fit(
 
 def _as_in(run: Path, asked: "Reading") -> "Reading":
     """How the run to resume or continue read its files. An option that says otherwise is refused, not ignored."""
-    from evae.estimator.opening import reading_of
+    from evae.api.opening import reading_of
 
     saved = reading_of(run)
     if asked.slices and not saved.slices:

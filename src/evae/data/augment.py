@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 ANY_TURN = 2.5  # About each axis, this spreads rotations nearly evenly.
-_NUDGES = ((1, 1), (-1, -1), (2, -1), (-1, 2))  # In 32nds of a side: each phase of a strided first layer.
+_TEST_SHIFTS = ((1, 1), (-1, -1), (2, -1), (-1, 2))  # In 32nds of a side: each phase of a strided first layer.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Augmentation:
     light: float = 0.0  # Brightness, contrast and colour.
     cutout: float = 0.0  # Share of a side.
     noise: float = 0.0  # Deviation, in intensities of 0-1.
-    nudged: bool = False  # Whether `views` includes slightly shifted ones.
+    shifts_at_test: bool = False  # Whether predictions are also averaged over small shifts.
 
     @torch.no_grad()
     def __call__(self, x: Tensor, strength: float | Tensor = 1.0) -> Tensor:
@@ -41,13 +41,15 @@ class Augmentation:
                 x = x + torch.randn_like(x) * _per_image(self.noise * strength, x)
         return x
 
-    def views(self, x: Tensor) -> list[Tensor]:
-        """Exact symmetries and, if wanted, small shifts, over which predictions are averaged."""
+    def at_test_time(self, x: Tensor) -> list[Tensor]:
+        """Test-time augmentation: exact symmetries and, if wanted, small shifts. Predictions are their mean."""
         views = [x]
         if self.turn >= ANY_TURN:
             views += [x.flip(axes) for axes in itertools.combinations(range(2, x.ndim), 2)]  # Half turns.
         views += [view.flip(-1) for view in views if self.flip]
-        return views + [_nudged(view, by) for view, by in zip(itertools.cycle(views), _NUDGES) if self.nudged]
+        return views + [
+            _shifted(view, by) for view, by in zip(itertools.cycle(views), _TEST_SHIFTS) if self.shifts_at_test
+        ]
 
     def _moved(self, x: Tensor, strength: Tensor) -> Tensor:
         n, dims = len(x), x.ndim - 2
@@ -87,7 +89,7 @@ class Augmentation:
         return torch.where(inside, _per_image(x.flatten(1).mean(1), x), x)
 
 
-def _nudged(x: Tensor, by: tuple[int, int]) -> Tensor:
+def _shifted(x: Tensor, by: tuple[int, int]) -> Tensor:
     for axis, amount in zip((-2, -1), by, strict=True):
         side = x.shape[axis]
         rows = torch.arange(side, device=x.device) + amount * max(1, side // 32)

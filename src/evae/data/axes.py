@@ -64,4 +64,4 @@ def resampling(old: int, new: int) -> np.ndarray:
     """The matrix, (old, new), that resizes one axis."""
     distance = np.abs((np.arange(old) + 0.5)[:, None] - (np.arange(new) + 0.5) * old / new)
     weights = np.clip(1 - distance / max(1, old / new), 0, None)
-    return (weights / weights.sum(0)).astype(np.float32)
+    return np.asarray((weights / weights.sum(0)).astype(np.float32))

@@ -34,6 +34,20 @@ class Reading:
     as_displayed: bool = True  # Whether DICOM's windows, padding and orientation apply, and no-data codes go.
 
 
+@dataclass(frozen=True)
+class Targets:
+    values: np.ndarray  # One for each image; for classes, positions in `names`.
+    known: np.ndarray
+    names: list[Any]
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(np.bincount(self.values[self.known], minlength=len(self.names)).tolist())
+
+    def without(self, rows: np.ndarray) -> "Targets":
+        return replace(self, known=self.known & ~np.isin(np.arange(len(self.known)), rows))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Images in their own intensity units, channels last, with one id and one label for each."""
@@ -63,6 +77,10 @@ class Dataset:
     def __repr__(self) -> str:
         labelled = f"{int((self.labels >= 0).sum()):,} labelled in {len(self.classes)} classes"
         return f"<Dataset of {len(self):,} images of shape {self.images.shape[1:]}, {labelled}>"
+
+    @property
+    def targets(self) -> Targets:
+        return Targets(self.labels, self.labels != UNLABELLED, self.classes)
 
     @property
     def channels_last(self) -> np.ndarray:

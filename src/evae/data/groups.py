@@ -39,7 +39,7 @@ def joined(*sources: np.ndarray | None) -> np.ndarray | None:
     names = np.full(count, "", object)
     for source, rows in reversed([*zip(given, starts, strict=True)]):
         names[component[rows]] = source[rows]
-    return names[component].astype(str)
+    return np.asarray(names[component].astype(str))
 
 
 def from_paths(data: Dataset, named: np.ndarray | None, listed: np.ndarray | None) -> Dataset:

@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import interpolate
 
 from evae.data import axes, storage
 from evae.data.preprocessing import Preprocessing
@@ -24,20 +24,11 @@ class Images:
         space = list(preprocessing.shape[1:])
         if list(self.given.shape[1:-1]) != space:
             self.array = _resized(self.given, space, preprocessing.clipped)
-        self.features: Tensor | None = None  # A backbone's, one row for each image.
         self.resident: Tensor | None = None
         self.move(device)
 
     def __len__(self) -> int:
         return len(self.array)
-
-    def without_draws(self) -> "Images":
-        """The same, with any dynamic binarisation as a threshold."""
-        if self.preprocessing.binarise != "dynamic":
-            return self
-        fixed = copy.copy(self)
-        fixed.preprocessing, fixed.resident = replace(self.preprocessing, binarise="fixed"), None
-        return fixed
 
     def move(self, device: torch.device) -> None:
         self.device, mask = device, self.preprocessing.mask
@@ -56,15 +47,6 @@ class Images:
         else:
             x = self.resident.index_select(0, moved(torch.from_numpy(rows), self.device))
         return x.gt_(torch.rand_like(x)) if self.preprocessing.binarise == "dynamic" else x
-
-    def seen(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """What encoders take, and the pixels. Without a backbone the two are one."""
-        pixels = self[rows]
-        return pixels if self.features is None else moved(self.features[rows], self.device), pixels
-
-    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        step = max(1, _BATCH_VALUES * (1 if self.device.type == "cpu" else 32) // self.array[0].size)
-        return (self.seen(rows[start : start + step]) for start in range(0, len(rows), step))
 
     def scaled(self, array: np.ndarray) -> Tensor:
         """Rows of `array` or of `given`, with channels first and in 0-1."""
@@ -85,18 +67,40 @@ def _tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "W", "E"]))
 
 
-def _resized(images: np.ndarray, space: list[int], clipped: Callable[[Tensor], Tensor] = lambda x: x) -> np.ndarray:
-    """What `axes.resize` gives, several times faster: each new row is summed from only the rows that count in it."""
-    first, *others = (torch.from_numpy(axes.resampling(*sides)) for sides in zip(images.shape[1:], space, strict=False))
-    weights, rows = first.T.topk(int(first.count_nonzero(0).max()))
+def _resized(images: np.ndarray, space: list[int], clipped: Callable[[Tensor], Tensor]) -> np.ndarray:
+    """The filter of `axes.resize`, which is for the readers that do without PyTorch, and several times slower."""
     result = storage.scratch((len(images), *space, images.shape[-1]), np.float32)
     for part in storage.chunks(images):
-        x = _tensor(images[part])
-        x = x.float() if x.dtype == torch.uint8 else clipped(x)
-        bags = (rows + len(first) * torch.arange(len(x))[:, None, None]).flatten(0, 1)
-        sums = embedding_bag(bags, x.flatten(2).flatten(0, 1), mode="sum", per_sample_weights=weights.repeat(len(x), 1))
-        x = sums.view(len(x), -1, *x.shape[2:])
-        for axis, matrix in enumerate(others, start=2):
-            x = torch.tensordot(x, matrix, ([axis], [0])).movedim(-1, axis)
-        torch.from_numpy(result[part]).copy_(x)
+        x = _tensor(images[part]).float() if images.dtype == np.uint8 else clipped(_tensor(images[part]))
+        if len(space) == 2:
+            result[part] = interpolate(x.movedim(-1, 1), space, mode="bilinear", antialias=True).movedim(1, -1).numpy()
+        else:  # PyTorch antialiases only flat images.
+            result[part] = axes.resize(x.numpy(), space)
     return result
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Images as a model's view shows them, beside their pixels."""
+
+    images: Images
+    features: Tensor | None = None  # A backbone's, one row for each image. Without them the view is the pixels.
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        pixels = self.images[rows]
+        return pixels if self.features is None else moved(self.features[rows], self.images.device), pixels
+
+    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        step = max(1, _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 32) // self.images.array[0].size)
+        return (self[rows[start : start + step]] for start in range(0, len(rows), step))
+
+    def without_draws(self) -> "Inputs":
+        """The same, with any dynamic binarisation as a threshold."""
+        if self.images.preprocessing.binarise != "dynamic":
+            return self
+        fixed = copy.copy(self.images)
+        fixed.preprocessing, fixed.resident = replace(fixed.preprocessing, binarise="fixed"), None
+        return replace(self, images=fixed)

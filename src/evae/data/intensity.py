@@ -114,4 +114,4 @@ def nan_backgrounds(images: np.ndarray) -> np.ndarray:
     corners = images[:, *(slice(None, None, max(1, side - 1)) for side in images.shape[1:-1])]
     share = np.isnan(corners).any(-1).reshape(len(images), -1).mean(1)
     rows = images.reshape(len(images), -1)
-    return (share > 0.5) & np.isfinite(rows).any(1) & ~np.isinf(rows).any(1)
+    return np.asarray((share > 0.5) & np.isfinite(rows).any(1) & ~np.isinf(rows).any(1))

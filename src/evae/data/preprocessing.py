@@ -115,7 +115,7 @@ class Preprocessing:
         images = (images * (self.high - self.low) + self.low).clip(self.low, self.high).astype(np.float32)
         if self.channel_axis == 1:
             images = np.moveaxis(images, -1, 1)
-        return images.reshape(len(x), *self.given_shape)
+        return np.asarray(images.reshape(len(x), *self.given_shape))
 
     def _gain(self, images: np.ndarray) -> float:
         """The factor that takes pictures in another of 0-1, 0-255 and 0-65535 to the training images' one."""

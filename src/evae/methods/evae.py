@@ -8,34 +8,36 @@ import torch
 from torch import Tensor
 
 from evae.config import alpha_ratio
-from evae.methods.consistency import Consistency
-from evae.methods.generative import Generative
-from evae.methods.networks import ROLES, Networks
-from evae.methods.supervised import Supervised
+from evae.methods.method import Method
+from evae.methods.self_training import SelfTraining, Supervised
 from evae.nets.coupling import Coupling
-from evae.nets.vae import Pass
+from evae.nets.vae import VAEOutput
+from evae.recipes.networks import ROLES, Networks
 from evae.training.stages import Batch, Losses, Stage, Update
 
-_LONG_STAGE = 200  # Steps.
-_VAE_EVERY = 6
+_LONG_STAGE = 200  # Steps. Labels that need more may take all of a short budget, and the classifier comes first:
+_VAE_EVERY = 6  # the VAEs then get one step in so many.
 
 
-class EncapsulatedVAE(Generative):
+class EncapsulatedVAE(Method):
+    needs_labels = False
+    holds_out = warm_starts = True
+
     def __init__(self, networks: Networks) -> None:
-        super().__init__(networks, ROLES)
+        super().__init__(networks)
         recipe = self.recipe
-        self.coupling = (
-            Coupling(2 * recipe.latent_dim, recipe.pixel_variance) if recipe.kernel == "scaled" else Coupling()
-        )
-        self.labeller: Supervised | None = None
+        self.base, self.scaffold = map(networks.vae, ROLES)
+        scaled = recipe.coupling.kernel == "scaled"
+        self.coupling = Coupling(2 * recipe.vae.latent_dim, recipe.data.pixel_variance) if scaled else Coupling()
+        # Table 1 reads q(y|x) off the scaffold's encoder. By default it has layers of its own, out of the reach of the
+        # ELBO, whose thousands of terms would drown the label's one.
+        self.shared = recipe.classifier.trunk == "encoder"
+        self.classification: Supervised | None = None
         if recipe.classes:
-            # Table 1 reads q(y|x) off the scaffold's encoder. By default it has layers of its own, out of the reach
-            # of the ELBO, whose thousands of terms would drown the label's one.
-            classifier = networks.classifier(self.vaes["scaffold"].encoder if recipe.paper else None)
-            kind = Supervised if recipe.paper and not recipe.consistency else Consistency
-            self.labeller = kind(networks, classifier)
+            kind = SelfTraining if recipe.pseudo_labels.consistency or recipe.held_out is not None else Supervised
+            self.classification = kind(networks, networks.classifier(self.scaffold.encoder if self.shared else None))
 
-    def minus_j(self, b: Pass, s: Pass) -> Losses:
+    def minus_j(self, b: VAEOutput, s: VAEOutput) -> Losses:
         """Eq. 9, negated, term by term:  J = ELBO_base + ELBO_scaffold + α (R_e − R_d)."""
         r_e, r_d = self.coupling(b.z, s.z, b.mean, s.mean)
         alpha = self.alpha()
@@ -52,80 +54,66 @@ class EncapsulatedVAE(Generative):
         return self.coupling.critical_alpha(*(vae.likelihood.largest_variance() for vae in self.vaes.values()))
 
     def alpha(self) -> Tensor | float:
-        alpha = self.recipe.alpha
+        alpha = self.recipe.coupling.alpha
         return alpha_ratio(alpha) * self.critical_alpha() if isinstance(alpha, str) else alpha
 
     def forward(
-        self,
-        batch: Batch,
-        progress: float,
-        learning: Sequence[str] = ROLES,
-        guessing: bool = False,
-        classifying: bool = True,
+        self, batch: Batch, progress: float, learning: Sequence[str] = (*ROLES, "classifier"), self_trains: bool = False
     ) -> Losses:
-        recipe, labeller = self.recipe, self.labeller
-        count = max(2, round(recipe.vae_share * len(batch.images)))
-        x, pixels, known = batch.images[:count], batch.pixels[:count], batch.known[:count]
-        y, losses, features = None, {}, {}
+        """The losses, with gradients for the parts that are `learning`."""
+        count = max(2, round(self.recipe.vae.batch_share * len(batch.inputs)))
+        x, y, losses, encoded, outputs = batch.inputs[:count], None, {}, {}, []
         for role, vae in self.vaes.items():
             with torch.set_grad_enabled(role in learning):
-                features[role] = vae.encoder(x)
-        if labeller is not None:
+                encoded[role] = vae.encoder(x)
+        if part := self.classification:
             with torch.no_grad():
-                if recipe.paper:
-                    logits = labeller.classifier.head(features["scaffold"]).float()
-                else:
-                    logits = labeller.logits(batch.images if guessing else x)
-            y = logits[:count].argmax(1).where(known < 0, known)
-            if classifying and "scaffold" in learning:
-                weight = recipe.pixels if recipe.paper else 1  # In a shared encoder, a label weighs as one per pixel.
-                taught = labeller.taught(batch, progress, logits.softmax(1) if guessing else None)
-                losses = {name: weight * loss for name, loss in taught.items()}
-        b, s = (self._pass(role, features[role], pixels, y, role in learning) for role in ROLES)
-        return self.minus_j(b, s) | losses
-
-    def _pass(self, role: str, features: Tensor, pixels: Tensor, y: Tensor | None, learns: bool) -> Pass:
-        with torch.set_grad_enabled(learns):
-            result = self.vaes[role](pixels, y, self.recipe.samples, features)
-        if learns:
-            self.moments[role].observe(result.z[0], y)
-        return result
+                logits = (
+                    part.classifier.head(encoded["scaffold"]).float()
+                    if self.shared
+                    else part.logits(batch.inputs if self_trains else x)
+                )
+            y = batch.targets[:count].where(batch.known[:count], logits[:count].argmax(1))
+            if "classifier" in learning:
+                weight = self.recipe.data.pixels if self.shared else 1  # There, a label weighs as one for each pixel.
+                found = part(batch, progress, logits) if self_trains else Supervised.forward(part, batch, progress)
+                losses = {name: weight * loss for name, loss in found.items()}
+        for role, vae in self.vaes.items():
+            with torch.set_grad_enabled(role in learning):
+                outputs.append(vae(batch.pixels[:count], y, self.recipe.vae.samples, encoded[role]))
+            if role in learning:
+                vae.latents.observe(outputs[-1].z[0], y)
+        return self.minus_j(*outputs) | losses
 
     def stages(self) -> list[Stage]:
         """The classifier's stages, with the VAEs training beside it in each."""
-        recipe, labeller = self.recipe, self.labeller
-        groups = {role: self.networks.groups(vae) for role, vae in self.vaes.items()}
-        own = (
-            []
-            if labeller is None
-            else self.networks.groups(labeller.classifier.head if recipe.paper else labeller.classifier)
-        )
+        part, (base, scaffold) = self.classification, map(self.networks.groups, self.vaes.values())
+        own = self.networks.groups(part.classifier.head if self.shared else part.classifier) if part else []
 
-        def updates(guessing: bool) -> list[Update]:
-            if (
-                recipe.update == "alternating"
-            ):  # Algorithm 1: each VAE in turn, with fresh noise, while the other is fixed.
-                both = {"base": groups["base"], "scaffold": groups["scaffold"] + own}
-                return [Update(partial(self, learning=[role], guessing=guessing), both[role]) for role in ROLES]
-            vaes = [*groups["base"], *groups["scaffold"]]
-            if labeller is None or guessing or recipe.paper or recipe.steps_to_learn_labels < _LONG_STAGE:
-                return [Update(partial(self, guessing=guessing), vaes + own)]
-            # Many labels may take all of a short budget to learn, and the classifier comes first.
-            return [Update(partial(self, classifying=False), vaes, _VAE_EVERY), Update(labeller.supervised, own)]
+        def updates(stage: Stage) -> list[Update]:
+            objective = partial(self, self_trains=stage.images > 0)
+            if self.recipe.coupling.update == "alternating":  # Algorithm 1: each in turn, while the other is fixed.
+                return [
+                    Update(partial(objective, learning=["base"]), base),
+                    Update(partial(objective, learning=["scaffold", "classifier"]), scaffold + own),
+                ]
+            if part and not self.shared and stage.least_steps > _LONG_STAGE:
+                return [
+                    Update(partial(objective, learning=ROLES), base + scaffold, _VAE_EVERY),
+                    Update(partial(Supervised.forward, part), own),
+                ]
+            return [Update(objective, base + scaffold + own)]
 
-        stages = [Stage([])] if labeller is None else labeller.stages()
-        return [replace(each, updates=updates(each.images > 0), images=recipe.batch_size) for each in stages]
+        stages = part.stages() if part else [Stage([])]
+        return [replace(each, updates=updates(each), images=self.recipe.optimiser.batch_size) for each in stages]
 
     def after_step(self, step: int) -> None:
-        if self.labeller is not None:
-            self.labeller.after_step(step)
+        if self.classification:
+            self.classification.after_step(step)
 
-    def features(self, x: Tensor) -> Tensor:
-        return super().features(x) if self.labeller is None else self.labeller.embed(x)
-
-    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return super().read(x) if self.labeller is None else self.labeller.read(x)
+    def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.classification.features(x) if self.classification else super().features(x)
 
     def probabilities(self, x: Tensor) -> Tensor:
-        assert self.labeller is not None
-        return self.labeller.probabilities(x)
+        assert self.classification
+        return self.classification.probabilities(x)

@@ -1,4 +1,4 @@
-"""What every method offers: losses to train on, and a classifier, generators or both to use afterwards."""
+"""What every method offers: named losses to train on, and a classifier, VAEs or both to use afterwards."""
 
 import copy
 from collections.abc import Iterator
@@ -7,13 +7,15 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from evae.methods.networks import Networks
-from evae.methods.recipe import Glimpse
+from evae.data.statistics import DataSample
 from evae.nets.autoencoders import AddMeanImage
 from evae.nets.classifiers import Classifier
-from evae.nets.layers import Standardise
+from evae.nets.layers import BATCH_NORMS, Standardise
+from evae.nets.vae import VAE
 from evae.nets.whitening import PatchWhitening, VoxelWhitening
+from evae.recipes.networks import Networks
 from evae.training.stages import Batch, Losses, Stage, Trainable, Update
 
 
@@ -21,45 +23,61 @@ class Method(Trainable):
     uses_labels = True
     needs_labels = True
     exportable = True
-    takes_features = True  # Whether a backbone's features can stand in for the images.
+    takes_backbone = True
+    holds_out = False  # Whether its stages are labels only and then self-training, for `fit` to choose between.
+    warm_starts = False  # Whether `--init` can continue it.
 
     def __init__(self, networks: Networks) -> None:
         super().__init__()
-        self.networks, self.recipe = networks, networks.recipe
+        self.networks, self.recipe, self.task = networks, networks.recipe, networks.recipe.task
 
-    def adapt(self, glimpse: Glimpse) -> None:
+    @property
+    def vaes(self) -> dict[str, VAE]:
+        """By role. Empty for a method that cannot generate."""
+        return {role: child for role, child in self.named_children() if isinstance(child, VAE)}
+
+    def adapt(self, sample: DataSample) -> None:
         """Fits the layers that are set from data, such as whitening, before the first step."""
         for module in self.modules():
             if isinstance(module, Standardise | PatchWhitening | VoxelWhitening):
-                module.adapt(glimpse.inputs)
+                module.adapt(sample.inputs)
             if isinstance(module, AddMeanImage):
-                module.adapt(glimpse.images)
+                module.adapt(sample.pixels)
             if isinstance(module, VoxelWhitening):
-                module.adapt_to_labels(glimpse.labelled, glimpse.labels)
+                module.adapt_to_labels(sample.labelled, sample.labels)
 
     def probabilities(self, x: Tensor) -> Tensor:
         """q(y|x), (N, classes)."""
         raise NotImplementedError
 
     def embed(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
+        return torch.cat([vae.encode(x).mean for vae in self.vaes.values()], 1)
 
-    def features(self, x: Tensor) -> Tensor:
-        """The space in which images of one class lie closest: a classifier's last layer, where there is one."""
-        return self.embed(x)
+    def decode(self, embeddings: Tensor) -> list[Tensor]:
+        """Each VAE's images, from its part of what `embed` gives."""
+        parts = zip(self.vaes.values(), embeddings.chunk(len(self.vaes), 1), strict=True)
+        return [vae.decode(z).view(len(z), *self.recipe.data.shape) for vae, z in parts]
 
-    def read(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Probabilities that may be rough, and `features`. Data without labels is one class."""
-        return self.probabilities(x) if self.recipe.classes else x.new_ones(len(x), 1), self.features(x)
+    def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Rough probabilities, and the space in which a class's images lie closest. No labels means one class."""
+        return self.probabilities(x) if self.recipe.classes else x.new_ones(len(x), 1), self.embed(x)
 
 
-class Classifying(Method):
-    """One classifier, trained in one stage on a third as many labelled images as others."""
+class ClassifierMethod(Method):
+    """One classifier, trained in one stage on a third as many labelled images as others.
 
-    def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
+    With `ema`, an exponential moving average of its weights and statistics is the teacher, and predicts.
+    """
+
+    def __init__(self, networks: Networks, classifier: Classifier | None = None, *, ema: bool | None = None) -> None:
         super().__init__(networks)
-        self.classifier = classifier or networks.classifier()
-        self.augment = self.recipe.augmentation
+        self.classifier, self.augment = classifier or networks.classifier(), self.recipe.augmentation
+        averages = self.recipe.classifier.ema if ema is None else ema
+        self.ema = copy.deepcopy(self.classifier).requires_grad_(False).eval() if averages else None
+
+    @property
+    def teacher(self) -> Classifier:
+        return self.ema or self.classifier
 
     def forward(self, batch: Batch, progress: float) -> Losses:
         raise NotImplementedError
@@ -69,66 +87,49 @@ class Classifying(Method):
 
     def batch_sizes(self) -> tuple[int, int]:
         """Of all images, and of labelled ones."""
-        return self.recipe.batch_size, max(2, self.recipe.batch_size // 3)
-
-    def both(self, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
-        """The logits of two batches, from one pass."""
-        return self.classifier(torch.cat([first, second])).split([len(first), len(second)])
-
-    def predictor(self) -> Classifier:
-        return self.classifier
-
-    def logits(self, x: Tensor) -> Tensor:
-        return self.predictor()(x)
-
-    def probabilities(self, x: Tensor) -> Tensor:
-        return torch.stack([self.logits(view).softmax(1) for view in self.augment.views(x)]).mean(0)
-
-    def embed(self, x: Tensor) -> Tensor:
-        return self.predictor().trunk(x)
-
-
-class Averaging(Classifying):
-    """What predicts is a moving average of the classifier's weights and statistics; in the paper preset, itself."""
-
-    always_averages = False
-
-    def __init__(self, networks: Networks, classifier: Classifier | None = None) -> None:
-        super().__init__(networks, classifier)
-        averages = self.always_averages or not self.recipe.paper
-        self.average = copy.deepcopy(self.classifier).requires_grad_(False).eval() if averages else None
+        return self.recipe.optimiser.batch_size, max(2, self.recipe.optimiser.batch_size // 3)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if self.average:
-            self.average.eval()
+        if self.ema:
+            self.ema.eval()
         return self
 
     def after_step(self, step: int) -> None:
-        if self.average is None:
-            return
-        average, student = (
-            [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
-            for network in (self.average, self.classifier)
-        )
-        torch._foreach_lerp_(average, student, max(0.02, 8 / (step + 8)))
+        if self.ema:  # `AveragedModel` would wait for the device at every step, to read its count.
+            average, student = (
+                [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
+                for network in (self.ema, self.classifier)
+            )
+            get_ema_multi_avg_fn(min(0.98, step / (step + 8)))(average, student, None)
 
-    def predictor(self) -> Classifier:
-        return self.average or self.classifier
+    def both(self, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+        """The logits of two batches, from one pass."""
+        return torch.split(self.classifier(torch.cat([first, second])), [len(first), len(second)])
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self.teacher.forward(x)
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        return torch.stack([self.task.probabilities(self.logits(each)) for each in self.augment.at_test_time(x)]).mean(
+            0
+        )
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.teacher.embed(x)
 
 
 @contextmanager
 def frozen_statistics(network: nn.Module) -> Iterator[None]:
     """BatchNorm still normalises by the batch, but does not learn from it."""
-    norms = [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
-    tracked = [norm.track_running_stats for norm in norms]
+    norms = [module for module in network.modules() if isinstance(module, BATCH_NORMS) and module.track_running_stats]
     for norm in norms:
         norm.track_running_stats = False
     try:
         yield
     finally:
-        for norm, tracks in zip(norms, tracked, strict=True):
-            norm.track_running_stats = tracks
+        for norm in norms:
+            norm.track_running_stats = True
 
 
 def entropy(logits: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +63,7 @@ class ConvDecoder(nn.Module):
             self.layers.extend([nn.SiLU(), CONV_TRANSPOSE[dims](inputs, outputs, 4, stride=2, padding=1)])
 
     def forward(self, z: Tensor) -> Tensor:
-        return self.layers(z)[self.crop]
+        return cast(Tensor, self.layers(z)[self.crop])
 
 
 class AddMeanImage(nn.Module):

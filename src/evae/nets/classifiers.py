@@ -21,8 +21,12 @@ class Classifier(nn.Module):
         with torch.no_grad():
             self.head.weight *= 0.1
 
+    def embed(self, x: Tensor) -> Tensor:
+        features: Tensor = self.trunk(x)
+        return features
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.trunk(x)).float()
+        return self.head.forward(self.embed(x)).float()
 
 
 class ConvTrunk(nn.Sequential):

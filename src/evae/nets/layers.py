@@ -22,6 +22,7 @@ class Conv3d(nn.Conv3d):
 CONV = {2: nn.Conv2d, 3: Conv3d}
 CONV_TRANSPOSE = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
 POOL = {2: nn.MaxPool2d, 3: nn.MaxPool3d}
 
 

@@ -1,6 +1,7 @@
 """Where the training images' latents lie, by class or by cluster."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,7 @@ class ClassMoments(nn.Module):
                 members = nn.functional.one_hot(y, len(self.products)).to(z.dtype)
                 self.products.mul_(self.memory).add_((members.T[..., None] * rows).mT @ rows)
 
-    def shares(self) -> Tensor:
+    def priors(self) -> Tensor:
         counts = self.products[:, 0, 0] + 1
         return counts / counts.sum()
 
@@ -47,7 +48,7 @@ class ClassMoments(nn.Module):
         )
         roots = axes * variances.clamp(min=0).sqrt()[:, None]
         z = means[y] + (spread * roots[y] @ torch.randn(len(y), means.shape[1], 1).double())[..., 0]
-        return z.float().to(self.products.device)
+        return cast(Tensor, z.float().to(self.products.device))
 
 
 class Clusters(ClassMoments):
@@ -58,7 +59,7 @@ class Clusters(ClassMoments):
     @torch.no_grad()
     def observe(self, z: Tensor, y: Tensor | None) -> None:
         # The smaller clusters are favoured, or those that fall behind while the latents still move would die out.
-        logits = self._log_joint(z) - 3 * self.shares().log()
+        logits = self._log_joint(z) - 3 * self.priors().log()
         super().observe(z, (logits - torch.empty_like(logits).exponential_().log()).argmax(1))
 
     def log_prob(self, z: Tensor) -> Tensor:
@@ -73,4 +74,4 @@ class Clusters(ClassMoments):
             inverses = torch.linalg.solve_triangular(roots, identity, upper=False)[:, 1:]
             white = torch.einsum("...j,cij->...ci", nn.functional.pad(z, (1, 0), value=1.0), inverses)
             scales = roots.diagonal(0, 1, 2).log().sum(1) + 0.5 * z.shape[-1] * math.log(2 * math.pi)
-            return self.shares().log() - scales - 0.5 * white.square().sum(-1)
+            return cast(Tensor, self.priors().log() - scales - 0.5 * white.square().sum(-1))

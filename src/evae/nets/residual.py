@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -66,4 +67,4 @@ class Decoder(nn.Module):
         self.layers.extend([_Block(widths[0]), nn.SiLU(), last, nn.PixelShuffle(2)])
 
     def forward(self, z: Tensor) -> Tensor:
-        return self.layers(z)[self.crop]
+        return cast(Tensor, self.layers(z)[self.crop])

@@ -1,11 +1,12 @@
 """Frozen first layers that decorrelate their input. Each is fitted once, before training."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from evae.data.traits import variance_between_classes
+from evae.data.statistics import variance_between_classes
 from evae.nets.layers import CONV, Shape
 
 
@@ -54,7 +55,7 @@ class PatchWhitening(nn.Module):
         self.conv.load_state_dict({"weight": filters.view_as(self.conv.weight), "bias": -filters @ rows.mean(0)})
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(self._padded(x))
+        return cast(Tensor, self.conv(self._padded(x)))
 
 
 class VoxelWhitening(nn.Module):

@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from evae.analysis import verdict
-from evae.methods.model import Model
-from evae.run import Run
+from evae.inference import verdict
+from evae.inference.model import Findings, Model
 
 COLOURS = (
     "#2563b0", "#e07b26", "#2f9467", "#cf4050", "#8460bf", "#8d6247", "#d96cb0", "#66737f", "#a5a51f", "#1ca9bd",
@@ -26,10 +25,10 @@ _FEWEST_FOR_TSNE = 30
 _NUMBERED_CLASSES = 15
 
 
-def every_figure(model: Model, run: Run) -> dict[str, Figure]:
-    figures = of_results(run.findings.get("results") or verdict.held_out_results(model), run.history)
-    if run.findings:
-        figures["map"] = _map(map_points(run), run.findings["map"]["class"], model.classes)
+def every_figure(model: Model, found: Findings) -> dict[str, Figure]:
+    figures = of_results(found.facts.get("results") or verdict.held_out_results(model), model.snapshot.history)
+    if found.facts:
+        figures["map"] = _map(map_points(found), found.facts["map"]["class"], model.classes)
     return figures
 
 
@@ -45,16 +44,16 @@ def of_results(results: dict[str, Any] | None, history: list[dict[str, float]]) 
     return figures
 
 
-def map_points(run: Run) -> np.ndarray:
+def map_points(found: Findings) -> np.ndarray:
     """Places in the unit square, close together for images whose latents are."""
-    latents = run.pictures["latents"].numpy()
+    latents = found.pictures["latents"].numpy()
     points = np.pad(latents, ((0, 0), (0, 1)))[:, :2]
     if len(np.unique(latents, axis=0)) >= _FEWEST_FOR_TSNE and latents.shape[1] > 2:
         from sklearn.manifold import TSNE
 
         layout = TSNE(perplexity=min(20, len(latents) / 5), max_iter=350, angle=0.8, random_state=0)
         points = layout.fit_transform(latents)
-    return (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9)
+    return np.asarray((points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9))
 
 
 def _confusion(counts: np.ndarray, names: list[str]) -> Figure:
@@ -106,11 +105,11 @@ def _training(history: list[dict[str, float]]) -> Figure:
     return figure
 
 
-def _map(points: np.ndarray, guesses: list[int], classes: list[Any]) -> Figure:
+def _map(points: np.ndarray, predicted: list[int], classes: list[Any]) -> Figure:
     with matplotlib.rc_context(_STYLE):
         figure = Figure((6, 4.5), layout="constrained")
-        panel, found = figure.subplots(), sorted(set(guesses))
-        dots = [panel.plot(*points[np.equal(guesses, n)].T, ".", color=COLOURS[n % len(COLOURS)])[0] for n in found]
+        panel, found = figure.subplots(), sorted(set(predicted))
+        dots = [panel.plot(*points[np.equal(predicted, n)].T, ".", color=COLOURS[n % len(COLOURS)])[0] for n in found]
         panel.set_axis_off()
         if 0 < len(classes) <= len(COLOURS):
             figure.legend(dots, [str(classes[number]) for number in found], loc="outside right upper")

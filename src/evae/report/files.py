@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from evae import marks
+from evae.checkpoint.run import write_atomically
 from evae.errors import EvaeError
-from evae.run import write_atomically
 
 
 @dataclass(frozen=True)

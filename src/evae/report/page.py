@@ -4,21 +4,21 @@ import base64
 import io
 import math
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from evae import __version__
-from evae.analysis import generation, outliers, verdict
-from evae.methods.generative import Generative
-from evae.methods.model import Model
+from evae.analysis import outliers
+from evae.inference import generation, verdict
+from evae.inference.model import Findings, Model
 from evae.report import charts, spreadsheets
 from evae.report.files import Output
 from evae.report.pictures import tiles_of
 from evae.report.templating import picture_url, write_page
-from evae.run import Run
+from evae.tasks.multiclass import UNSURE_BELOW
 
 _SAMPLES = 6  # Of each class from each decoder.
 _SAMPLED_CLASSES = 20
@@ -26,11 +26,10 @@ _SAMPLE_SIDE = 96
 _LISTED = 200  # Classes, and skipped files.
 
 
-def write_report(out: Output, model: Model, run: Run) -> None:
-    """`run` is the model's state, with the findings to show."""
-    findings, pictures = run.findings, {name: each.numpy() for name, each in run.pictures.items()}
+def write_report(out: Output, model: Model, found: Findings) -> None:
+    findings, pictures = found.facts, {name: each.numpy() for name, each in found.pictures.items()}
     results = findings.get("results") or verdict.held_out_results(model)
-    skipped = findings.get("skipped", model.data["skipped"])
+    skipped, history = findings.get("skipped", model.data.skipped), model.snapshot.history
     write_page(
         out,
         "report.html",
@@ -38,19 +37,19 @@ def write_report(out: Output, model: Model, run: Run) -> None:
         method=model.config.method,
         backbone=model.config.backbone,
         data=model.data,
-        position=run.description["position"],
-        coupling=run.description.get("summary"),
+        position=model.snapshot.state,
+        coupling=model.coupling,
         classes=[str(name) for name in model.classes],
         comparison=verdict.comparison(model) if model.classes else None,
         results=results,
-        calibrated=model.trial is not None,
-        unsure_below=verdict.UNSURE_BELOW,
-        charts={name: _svg(figure) for name, figure in charts.of_results(results, run.history).items()},
+        calibrated=model.selection is not None,
+        unsure_below=UNSURE_BELOW,
+        charts={name: _svg(figure) for name, figure in charts.of_results(results, history).items()},
         findings=findings,
         pictures=pictures,
-        map=_map(run, pictures["map"]) if findings else None,
-        roles=list(model.method.vaes) if isinstance(model.method, Generative) else [],
-        samples=_samples(model) if isinstance(model.method, Generative) else [],
+        map=_map(found, pictures["map"]) if findings else None,
+        roles=list(model.method.vaes),
+        samples=_samples(model) if model.method.vaes else [],
         skipped=list(skipped.items()),
         listed=_LISTED,
         odd_from=outliers.ODD,
@@ -60,23 +59,27 @@ def write_report(out: Output, model: Model, run: Run) -> None:
     )
 
 
-def _map(run: Run, thumbnails: np.ndarray) -> dict[str, Any]:
+def _map(found: Findings, thumbnails: np.ndarray) -> dict[str, Any]:
     """All thumbnails go into one picture, of which the page shows a window."""
     count, height, width, channels = thumbnails.shape
     columns = math.ceil(math.sqrt(count))
     padded = np.pad(thumbnails, ((0, columns**2 - count), (0, 0), (0, 0), (0, 0)))
     atlas = padded.reshape(columns, columns, height, width, channels).swapaxes(1, 2)
-    return run.findings["map"] | {
-        "points": charts.map_points(run).astype(float).round(4).tolist(),
-        "atlas": picture_url(atlas.reshape(columns * height, columns * width, channels)),
-        "columns": columns,
-        "aspect": width / height,
-    }
+    return cast(
+        dict[str, Any],
+        found.facts["map"]
+        | {
+            "points": charts.map_points(found).astype(float).round(4).tolist(),
+            "atlas": picture_url(atlas.reshape(columns * height, columns * width, channels)),
+            "columns": columns,
+            "aspect": width / height,
+        },
+    )
 
 
 def _samples(model: Model) -> list[tuple[str, np.ndarray]]:
     """A title, and tiles of shape (decoders, samples, …)."""
-    prep, decoders, rows = model.preprocessing, len(model.generative.vaes), []
+    prep, decoders, rows = model.preprocessing, len(model.vaes), []
     for seed, label in enumerate(model.classes[:_SAMPLED_CLASSES] or [None] * 3):
         images = generation.sample(model, _SAMPLES * decoders, label, "both", prior=False, seed=seed)
         pictures = tiles_of(images, prep, _SAMPLE_SIDE)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from evae.data.dataset import Dataset
+from evae.data.dataset import UNLABELLED, Dataset
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
 from evae.data.thumbnails import tiles
@@ -82,7 +82,7 @@ def write_interpolation(out: Output, rows: np.ndarray, prep: Preprocessing) -> N
 def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_rows: int = 24) -> Image.Image:
     """A row for each class and one for the unlabelled images, as the networks get them."""
     strips, random = [], np.random.default_rng(0)
-    names = dict(enumerate(data.classes[:most_rows])) | {-1: "unlabelled"}
+    names = dict(enumerate(data.classes[:most_rows])) | {UNLABELLED: "unlabelled"}
     for label, name in names.items():
         members = data.labels == label
         rows = np.sort(random.permutation(np.flatnonzero(members & data.showable))[:columns])

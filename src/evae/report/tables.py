@@ -33,19 +33,13 @@ class Table:
         spreadsheets.write(out, list(self.columns), self.rows())
 
 
-def predictions(data: Dataset, probabilities: np.ndarray, unsure: np.ndarray, classes: Sequence[Any]) -> Table:
+def predictions(data: Dataset, answers: dict[str, Any]) -> Table:
     """An unreadable image keeps its row, with the reason in place of a label."""
-    columns: dict[str, Any] = {
-        "id": data.ids,
-        "label": [classes[position] for position in probabilities.argmax(1)],
-        "confidence": probabilities.max(1),
-        "unsure": unsure,
-        **{f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)},
-    }
+    columns = {"id": data.ids, **answers}
     if data.listed:
         readable = Table(columns).rows()
         rows = [
-            (id, f"unreadable: {data.skipped[id]}", None, True, *[None] * len(classes))
+            (id, f"unreadable: {data.skipped[id]}", None, True, *[None] * (len(columns) - 4))
             if id in data.skipped
             else next(readable)
             for id in data.listed

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evae.data.dataset import Targets
 from evae.data.holdout import Holdout
-from evae.data.images import Images, moved
+from evae.data.images import Inputs, moved
+from evae.data.statistics import sampled
 from evae.training.stages import Batch, HeldOut, Stage
-
-_SAMPLED_VALUES = 2**24
 
 
 class _Epochs:
@@ -33,45 +33,44 @@ class _Epochs:
 
 
 @dataclass(frozen=True)
-class Material:
+class TrainingData:
     """All that a method is trained on."""
 
-    images: Images
-    labels: np.ndarray
+    inputs: Inputs
+    targets: Targets
     holdout: Holdout
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return moved(torch.from_numpy(array), self.images.device)
+        return moved(torch.from_numpy(array), self.inputs.images.device)
 
     def held_out(self, step: int) -> HeldOut:
         def batches() -> Iterator[Tensor]:
-            return (inputs for inputs, _ in self.images.batches(self.holdout.rows))
+            return (inputs for inputs, _ in self.inputs.batches(self.holdout.rows))
 
         def every_label() -> tuple[Tensor, Tensor]:
-            rows = np.random.default_rng(0).permutation(np.flatnonzero(self.labels >= 0))
-            rows = rows[: max(20, _SAMPLED_VALUES // self.images.array[0].size)]
-            return self.images.seen(rows)[0], self.tensor(self.labels[rows])
+            rows = sampled(np.flatnonzero(self.targets.known), self.inputs.images.array, 0)
+            return self.inputs[rows][0], self.tensor(self.targets.values[rows])
 
-        labels = self.tensor(self.labels[self.holdout.rows])
+        labels = self.tensor(self.targets.values[self.holdout.rows])
         return HeldOut(step, batches, labels, self.tensor(self.holdout.groups), every_label)
 
 
 class Batches:
     """Each of `ranks` processes takes its own part of the same batch."""
 
-    def __init__(self, material: Material, seed: int, stage: Stage, rank: int = 0, ranks: int = 1) -> None:
-        self.material, self.stage, self.part = material, stage, slice(rank, None, ranks)
-        usable = np.ones(len(material.labels), bool)
-        usable[material.holdout.kept_away] = not stage.holds_out
+    def __init__(self, data: TrainingData, seed: int, stage: Stage, rank: int = 0, ranks: int = 1) -> None:
+        self.data, self.stage, self.part = data, stage, slice(rank, None, ranks)
+        usable = np.ones(len(data.inputs), bool)
+        usable[data.holdout.kept_away] = not stage.holds_out
         self.pool = np.random.default_rng((seed, 0)).permutation(np.flatnonzero(usable))[: stage.pool]
-        self.labelled = np.flatnonzero(usable & (material.labels >= 0))
+        self.labelled = np.flatnonzero(usable & data.targets.known)
         self.pool_epochs = _Epochs(len(self.pool), (seed, 1))
         self.labelled_epochs = _Epochs(len(self.labelled), (seed, 2))
 
     def draw(self, step: int) -> Batch:
-        material, slots = self.material, self.pool_epochs.draw(step, self.stage.images)[self.part]
+        data, slots = self.data, self.pool_epochs.draw(step, self.stage.images)[self.part]
         labelled = self.labelled[self.labelled_epochs.draw(step, self.stage.labelled)[self.part]]
         rows, split = np.concatenate([self.pool[slots], labelled]), len(slots)
-        (x, pixels), y = material.images.seen(rows), material.tensor(material.labels[rows])
-        places = material.tensor(rows[:split]), material.tensor(slots)
-        return Batch(x[:split], pixels[:split], y[:split], *places, x[split:], y[split:])
+        (x, pixels), y = data.inputs[rows], data.tensor(data.targets.values[rows])
+        known, own, places = map(data.tensor, (data.targets.known[rows[:split]], rows[:split], slots))
+        return Batch(x[:split], pixels[:split], y[:split], known, own, places, x[split:], y[split:])

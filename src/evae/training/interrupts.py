@@ -5,8 +5,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
-
 
 @contextmanager
 def stop_requests() -> Iterator[list[int]]:
@@ -20,7 +18,7 @@ def stop_requests() -> Iterator[list[int]]:
         received.append(number)
         signal.signal(number, handlers[number])
 
-    handlers = {int(each): signal.signal(each, hold) or signal.SIG_DFL for each in _STOPS}
+    handlers = {int(each): signal.signal(each, hold) or signal.SIG_DFL for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield received
     finally:

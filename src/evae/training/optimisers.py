@@ -1,12 +1,13 @@
-"""Optimisers whose whole state is a list of tensors, and whose steps never wait for the device."""
+"""Optimisers, with their whole state as a list of tensors that exists before the first step."""
 
 import math
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from evae.training.precision import has_bfloat16
-from evae.training.stages import Group
+from evae.training.stages import ParameterGroup
 
 _WARM_UP_STEPS = 20
 _DECAY_SHARE = 0.7
@@ -16,65 +17,42 @@ def schedule(step: int, progress: float) -> float:
     return min(1, (step + 1) / _WARM_UP_STEPS) * min(1, (1 - progress) / _DECAY_SHARE + 0.01)
 
 
-class Adam:
-    """PyTorch's fused kernel, called directly: one pass over memory, and none of `Optimizer`'s start-up time."""
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, orthogonalised (Jordan et al., 2024), on filters that are kept at unit length on average.
 
-    momentum = 0.9
-    first_step = 0.0
+    PyTorch's own takes only matrices, and has no such norm.
+    """
 
-    def __init__(self, parameters: list[Tensor]) -> None:
-        self.parameters = parameters
-        self.means = [torch.zeros_like(parameter) for parameter in parameters if self.momentum]
-        self.squares = [torch.zeros_like(parameter) for parameter in parameters]
-        self.count = parameters[0].new_full((), self.first_step)
-        self.state = [*self.means, *self.squares, self.count]
-
-    def step(self, rate: float) -> None:
-        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
-        counts = [self.count.add_(1)] * len(gradients)
-        torch._fused_adam_(
-            self.parameters, gradients, self.means or gradients, self.squares, [], counts, lr=rate,
-            beta1=self.momentum, beta2=0.99, weight_decay=0, eps=1e-8, amsgrad=False, maximize=False,
-        )  # fmt: skip
-
-
-class RMSprop(Adam):
-    """RMSprop has no fused kernel, but it equals Adam without momentum once the bias correction has run out."""
-
-    momentum = 0.0
-    first_step = 1e6
-
-
-class Muon:
-    """Nesterov momentum, orthogonalised, on filters that are kept at unit length on average."""
-
-    momentum = 0.8
-
-    def __init__(self, parameters: list[Tensor]) -> None:
-        self.parameters = parameters
-        self.state = [torch.zeros_like(parameter) for parameter in parameters]
-
-    def step(self, rate: float) -> None:
-        for parameter, mean in zip(self.parameters, self.state, strict=True):
-            assert parameter.grad is not None
-            mean.lerp_(parameter.grad, 1 - self.momentum)
-            direction = orthogonalised(parameter.grad.lerp(mean, self.momentum).flatten(1))
-            parameter.mul_(math.sqrt(len(parameter)) / parameter.norm()).sub_(direction.view_as(parameter), alpha=rate)
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for parameter in group["params"]:
+            mean = self.state[parameter]["exp_avg"].lerp_(parameter.grad, 1 - group["momentum"])
+            direction = orthogonalised(parameter.grad.lerp(mean, group["momentum"]).flatten(1)).view_as(parameter)
+            parameter.mul_(math.sqrt(len(parameter)) / parameter.norm()).sub_(direction, alpha=group["lr"])
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
     """Three quintic Newton-Schulz steps, which bring the larger singular values near 1."""
-    x = matrix / (matrix.norm() + 1e-12)
+    x = matrix / (torch.linalg.norm(matrix) + 1e-12)
     x = x.bfloat16() if has_bfloat16(x.device) else x
     for _ in range(3):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    return cast(Tensor, x)
 
 
-Optimiser = Adam | Muon
-
-
-def optimiser_for(group: Group) -> Optimiser:
-    kinds: dict[str, type[Adam] | type[Muon]] = {"adam": Adam, "rmsprop": RMSprop, "muon": Muon}
-    return kinds[group.optimiser](group.parameters)
+def optimiser_for(group: ParameterGroup) -> tuple[torch.optim.Optimizer, list[Tensor]]:
+    """Also returns the tensors that a run saves."""
+    parameters, rmsprop = group.parameters, group.optimiser == "rmsprop"
+    means = [*map(torch.zeros_like, parameters)]
+    optimiser: torch.optim.Optimizer
+    if group.optimiser == "muon":
+        optimiser = Muon(parameters, {"lr": 0.0, "momentum": 0.8})
+        optimiser.state.update({each: {"exp_avg": mean} for each, mean in zip(parameters, means, strict=True)})
+        return optimiser, means
+    # RMSprop has no fused kernel, but it equals Adam without momentum once the bias correction has run out.
+    optimiser = torch.optim.Adam(parameters, betas=(0.0 if rmsprop else 0.9, 0.99), fused=True)
+    squares, steps = [*map(torch.zeros_like, parameters)], parameters[0].new_full((len(parameters),), 1e6 * rmsprop)
+    for each, *state in zip(parameters, means, squares, steps, strict=True):
+        optimiser.state[each] = dict(zip(("exp_avg", "exp_avg_sq", "step"), state, strict=True))
+    return optimiser, [*([] if rmsprop else means), *squares, steps]

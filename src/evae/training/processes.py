@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed, nn
@@ -25,21 +25,21 @@ def backend_for(device: torch.device) -> str:
     return "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
 
 
-class Team:
+class ProcessGroup:
     """This process's place among the others. Alone, every exchange with them does nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.rank, self.size = device, 0, 1
-        self.group: Any = None
+        self.backend: Any = None
         self._wrappers: dict[tuple[int, ...], DistributedDataParallel] = {}
 
     @classmethod
     @contextmanager
-    def joined(cls, device: torch.device) -> Iterator["Team"]:
-        team = cls(device)
-        team.rank, team.size = place()
-        if team.size == 1:
-            yield team
+    def joined(cls, device: torch.device) -> Iterator["ProcessGroup"]:
+        group = cls(device)
+        group.rank, group.size = place()
+        if group.size == 1:
+            yield group
             return
         if device.type == "mps":
             raise EvaeError("PyTorch cannot share training between processes on MPS. Use one process, or the CPU.")
@@ -48,41 +48,41 @@ class Team:
         if not distributed.is_initialized():  # It then stays, for the fits that follow in this process.
             backend = backend_for(device)
             distributed.init_process_group(
-                backend, os.environ.get("EVAE_RENDEZVOUS"), _SETTING_UP, team.size, team.rank
+                backend, os.environ.get("EVAE_RENDEZVOUS"), _SETTING_UP, group.size, group.rank
             )
             if backend == "nccl":
                 atexit.register(distributed.destroy_process_group)
         try:
-            yield team
+            yield group
         except RuntimeError as error:
             if not isinstance(error, distributed.DistError) and "gloo" not in str(error):
                 raise
             raise EvaeError("Another process of this job has stopped. Continue the run with --resume.") from error
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Only the leader writes."""
         return self.rank == 0
 
-    def tell(self, news: Any) -> None:
-        """From the leader to the others, who `listen`."""
+    def broadcast(self, value: Any) -> None:
+        """From the leader to the others, who `receive`."""
         if self.size > 1:
-            distributed.broadcast_object_list([news])
+            distributed.broadcast_object_list([value])
 
-    def listen(self) -> Any:
-        parcel = [None]
-        distributed.broadcast_object_list(parcel)
-        if isinstance(parcel[0], Exception):
-            raise parcel[0]
-        return parcel[0]
+    def receive(self) -> Any:
+        received = [None]
+        distributed.broadcast_object_list(received)
+        if isinstance(received[0], Exception):
+            raise received[0]
+        return received[0]
 
     @contextmanager
-    def telling_of_errors(self) -> Iterator[None]:
-        """A mistake that only the leader can notice is raised in those who listen too."""
+    def broadcasting_errors(self) -> Iterator[None]:
+        """A mistake that only the leader can notice is raised in those who receive too."""
         try:
             yield
         except (EvaeError, OSError) as error:
-            self.tell(error)
+            self.broadcast(error)
             raise
 
     def start(self) -> None:
@@ -90,13 +90,13 @@ class Team:
         if self.size > 1:
             distributed.all_reduce(ready := torch.ones(1, device=self.device))
             ready.item()
-            self.group = distributed.new_group(timeout=_TRAINING)
+            self.backend = distributed.new_group(timeout=_TRAINING)
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         """In place, in one exchange."""
         if self.size > 1 and tensors:
             flat = torch.cat([tensor.flatten().float() for tensor in tensors])
-            distributed.all_reduce(flat, group=self.group)
+            distributed.all_reduce(flat, group=self.backend)
             for tensor, part in zip(tensors, (flat / self.size).split([each.numel() for each in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
 
@@ -104,15 +104,15 @@ class Team:
         """Machines round differently, so what each has computed for itself is replaced by the leader's."""
         for tensor in module.state_dict().values() if self.size > 1 else ():
             whole = tensor.contiguous()
-            distributed.broadcast(whole, 0, group=self.group)
+            distributed.broadcast(whole, 0, group=self.backend)
             tensor.copy_(whole)
 
-    def agree(self, progress: float, stops: bool) -> tuple[float, bool]:
+    def synchronise(self, progress: float, stops: bool) -> tuple[float, bool]:
         """The furthest progress, and whether any process was asked to stop."""
         if self.size == 1:
             return progress, stops
         both = torch.tensor([progress, stops], dtype=torch.float64, device=self.device)
-        distributed.all_reduce(both, distributed.ReduceOp.MAX, self.group)
+        distributed.all_reduce(both, distributed.ReduceOp.MAX, self.backend)
         return float(both[0]), bool(both[1])
 
     def evaluate(self, parameters: Sequence[Tensor], objective: Callable[[], Losses]) -> Losses:
@@ -126,9 +126,9 @@ class Team:
         if key not in self._wrappers:
             warnings.filterwarnings("ignore", "find_unused_parameters=True was specified")
             self._wrappers[key] = DistributedDataParallel(
-                _Owner(parameters), process_group=self.group, find_unused_parameters=True
+                _Owner(parameters), process_group=self.backend, find_unused_parameters=True
             )
-        return self._wrappers[key](objective)
+        return cast(Losses, self._wrappers[key](objective))
 
 
 class _Owner(nn.Module):

@@ -1,24 +1,27 @@
 """What a method hands to the loop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from torch import Tensor, nn
+
+from evae.nets.layers import BATCH_NORMS
 
 Losses = dict[str, Tensor]  # Scalars by name. Their sum is minimised.
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Images are (n, channels, *space), in 0-1. With a backbone, their features (n, F) stand in for them."""
+    """Pixels are (n, channels, *space), in 0-1. Inputs are those pixels or their features, as the view has it."""
 
-    images: Tensor  # Drawn from all training images,
-    pixels: Tensor  # which are these even with a backbone,
-    known: Tensor  # with their labels or −1,
+    inputs: Tensor  # Drawn from all training images,
+    pixels: Tensor
+    targets: Tensor  # with their targets,
+    known: Tensor  # which count only where this is true,
     rows: Tensor  # their positions among the training images,
     slots: Tensor  # and their positions in the stage's pool.
-    labelled: Tensor  # Drawn from the labelled images,
+    labelled: Tensor  # Inputs drawn from the labelled images,
     labels: Tensor  # with their labels.
 
 
@@ -37,14 +40,13 @@ Objective = Callable[[Batch, float], Losses]  # Takes a batch and the stage's pr
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class ParameterGroup:
     """Parameters that one optimiser updates."""
 
     parameters: list[Tensor]
     optimiser: Literal["adam", "rmsprop", "muon"]
-    rate: float
-    scheduled: bool = True  # Whether the rate warms up and then falls to zero over the stage.
-    dense: Sequence[Tensor] = ()  # Those of the parameters that only linear layers read, always under autocast.
+    learning_rate: float
+    scheduled: bool = True  # Whether the learning rate warms up and then falls to zero over the stage.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Update:
     """One gradient step."""
 
     objective: Objective
-    groups: list[Group]
+    groups: list[ParameterGroup]
     every: int = 1  # Steps. It is left out of the others.
 
 
@@ -86,7 +88,7 @@ class Trainable(nn.Module):
         """
         found = []
         for module in self.modules():
-            norm = isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training
+            norm = isinstance(module, BATCH_NORMS) and module.training
             names = ("running_mean", "running_var") if norm else getattr(module, "pooled", ())
             found += [getattr(module, name) for name in names]
         return [tensor for tensor in found if tensor is not None]

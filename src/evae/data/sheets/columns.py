@@ -106,7 +106,7 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
     else:
         titled += [p for p in candidates if p in (*patients, group) and p not in titled]
     id, names = id_column.choose(table, candidates, titled, ways) if table.rows else (next(iter(titled), None), None)
-    labels = labels or [p for p in used if p not in (id, split, *groups, *patients) and table.header[p].strip()]
+    labels = labels or [p for p in used if p not in (id, split, *groups, *titled, *patients) and table.header[p].strip()]
     if len(labels) > 1:
         targets.check_not_one_hot(table, labels)
         raise table.ask("label", labels)

@@ -30,7 +30,7 @@ def on_white(pixels: np.ndarray, white: float) -> np.ndarray:
     """Flattens a last channel of opacity as a viewer would."""
     opacity = pixels[..., -1:] / np.float32(white)
     flat = pixels[..., :-1] * opacity + white * (1 - opacity)
-    return (flat if pixels.dtype.kind == "f" else flat.round()).astype(pixels.dtype)
+    return np.asarray((flat if pixels.dtype.kind == "f" else flat.round()).astype(pixels.dtype))
 
 
 def is_opacity(channel: np.ndarray, white: float) -> bool:

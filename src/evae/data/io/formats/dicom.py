@@ -67,7 +67,7 @@ def _evenly_spaced(frames: np.ndarray, heights: np.ndarray) -> np.ndarray:
     below = np.minimum(places.astype(int), len(frames) - 2)
     way = (places - below).astype(np.float32)[:, None, None, None]
     blended = frames[below] * (1 - way) + frames[below + 1] * way
-    return (blended if frames.dtype.kind == "f" else blended.round()).astype(frames.dtype)
+    return np.asarray((blended if frames.dtype.kind == "f" else blended.round()).astype(frames.dtype))
 
 
 def _stored(file: pydicom.Dataset) -> np.ndarray:
@@ -124,7 +124,7 @@ def _radiograph(file: pydicom.Dataset) -> np.ndarray:
         brightness = 1 - brightness
     if (padding := _padding(stored, file)) is not None:
         brightness[padding] = 0
-    return (brightness * 65535).round().astype(np.uint16)
+    return np.asarray((brightness * 65535).round().astype(np.uint16))
 
 
 def _padding(stored: np.ndarray, file: pydicom.Dataset) -> np.ndarray | None:
@@ -135,7 +135,7 @@ def _padding(stored: np.ndarray, file: pydicom.Dataset) -> np.ndarray | None:
     # Writers often give a negative value as unsigned, or as bytes.
     numbers = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in ends]
     low, high = np.sort(np.array(numbers).astype(stored.dtype))
-    return (stored >= low) & (stored <= high)
+    return np.asarray((stored >= low) & (stored <= high))
 
 
 def _rescaled(stored: np.ndarray, file: pydicom.Dataset) -> np.ndarray:

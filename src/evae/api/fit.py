@@ -1,0 +1,157 @@
+"""From a data set and options to a trained model, saved along the way."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+
+from evae import marks
+from evae.analysis import checks
+from evae.api import building, warm_start
+from evae.api.opening import as_trained, open_model
+from evae.checkpoint import run as runs
+from evae.config import Config
+from evae.data import splits, timeseries
+from evae.data.dataset import Dataset
+from evae.data.holdout import Holdout
+from evae.data.images import Inputs
+from evae.errors import EvaeError, some
+from evae.inference import review
+from evae.inference.model import Model
+from evae.methods import method_named
+from evae.progress import log
+from evae.recipes import scaling
+from evae.recipes.networks import Custom
+from evae.report.files import Output
+from evae.training.batches import TrainingData
+from evae.training.budget import Budget
+from evae.training.device import choose_device, computing
+from evae.training.loop import Snapshot, Trainer
+from evae.training.processes import ProcessGroup
+
+_REPORT_SECONDS = 2.0
+
+
+@dataclass
+class Fit:
+    """`model` is usable as soon as training has begun, so an interrupted fit leaves something."""
+
+    config: Config
+    named: frozenset[str]  # The options that the user gave, whatever their values.
+    own: tuple[Custom, Custom]
+    started: float
+    out: Path | None
+    resume: bool
+    overwrite: bool
+    init: Path | None
+    report: bool
+    model: Model | None = None
+
+    def run(self, given: Dataset) -> None:
+        report = Output(self.out / runs.REPORT, marks.REPORT, self.overwrite) if self.out and self.report else None
+        with ProcessGroup.joined(choose_device(self.config.device)) as group, ExitStack() as claims:
+            if not group.is_leader:  # The others train the leader's model, and do nothing else.
+                model = Model.from_run(group.receive(), self.own).on(group.device)
+                return self._train(model, *_trained_on(model, given), group)
+            with group.broadcasting_errors():
+                if report:
+                    report.check()
+                if self.out:
+                    claims.enter_context(runs.claim(self.out, overwrite=self.overwrite or self.resume))
+                # Split off labels for selection, choose a recipe and build its networks; or open the run that did.
+                model, data, inputs = self._reopened(given) if self.resume else self._built(given, group.device)
+            group.broadcast(model.to_run())
+            self._train(model, data, inputs, group)  # Its stages also select between classifiers, and calibrate.
+            if not model.findings.facts:  # The weights are saved by now, so that a stop here costs no training.
+                review.complete(model, data, inputs.without_draws())
+                self._save(model)
+            if report:
+                from evae.report.page import write_report
+
+                write_report(report, model, model.findings)
+        return None
+
+    def _save(self, model: Model) -> None:
+        if self.out:
+            runs.save(self.out, model.to_run())
+
+    def _built(self, data: Dataset, device: torch.device) -> tuple[Model, Dataset, Inputs]:
+        config, parent = self.config, None
+        if self.init:
+            parent = open_model(self.init, config.device, self.own)
+            config = warm_start.options(parent.config, config, self.named)
+            data = warm_start.inherited(as_trained(data, parent), parent, config)
+        elif config.backbone and data.reread and data.asked and not data.reading.full_size:
+            data = data.reread(replace(data.asked, full_size=True))  # `size` is then the decoders' alone.
+        data = _usable(data, config)
+        warnings = checks.check(data)["warnings"]
+        for warning in warnings:
+            log.warning(warning)
+        with computing(config.seed, device):
+            model, inputs = building.build(config, data, device, self.own, parent)
+        model.data.warnings = warnings
+        return model, data, inputs
+
+    def _reopened(self, given: Dataset) -> tuple[Model, Dataset, Inputs]:
+        if self.out is None:
+            raise EvaeError("To resume, give the run's folder as `out`.")
+        model = open_model(self.out, self.config.device, self.own)
+        saved, asked = asdict(model.config), asdict(self.config)
+        if changed := [
+            f"{name}={saved[name]}" for name in sorted(self.named - {"device"}) if asked[name] != saved[name]
+        ]:
+            raise EvaeError(f"The run was started with {some(changed)}. Resume it with the same options, or with none.")
+        return model, *_trained_on(model, given)
+
+    def _train(self, model: Model, data: Dataset, inputs: Inputs, group: ProcessGroup) -> None:
+        def save(snapshot: Snapshot) -> None:
+            model.snapshot, self.model = snapshot, model
+            if group.is_leader:
+                self._save(model)
+
+        if model.snapshot.state.finished:
+            log.info("The run has already finished.")
+            self.model = model
+            return
+        steps, minutes = scaling.budget_of(model.config, model.recipe, model.device)
+        length = f"{steps:,} steps" if steps else f"{minutes:g} minutes"
+        where = f"{group.size} × {model.device.type}" if group.size > 1 else model.device
+        counts = f"{len(data):,} images, {model.data.labelled:,} labelled"
+        log.info(f"Training {model.config.method} on {where} for {length}: {counts}.")
+        with computing(model.config.seed, model.device):
+            training_data = TrainingData(inputs, data.targets, Holdout.of(data, model.data.held_out))
+            trainer = Trainer(model.learner, training_data, model.config.seed, group)
+            if self.resume:
+                with runs.damage_reported(self.out or Path()):
+                    trainer.restore(model.snapshot)
+            trainer.train(
+                Budget(steps, minutes, self.started, _REPORT_SECONDS if self.out and self.report else 0), save
+            )
+
+
+def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:
+    """The given data as a model that has begun to train saw it."""
+    data = as_trained(given, model)
+    data = _usable(warm_start.inherited(data, model, model.config) if model.data.continued else data, model.config)
+    if building.fingerprint(data) != model.data.fingerprint:
+        raise EvaeError("These are not the images and labels that the run was started on. Give it the same ones.")
+    return data, model.prepare(data.images, draws=True)
+
+
+def _usable(data: Dataset, config: Config) -> Dataset:
+    """The data as the method may see it: checked, and with hidden labels gone."""
+    method = method_named(config.method)
+    keep = config.keep_labels if method.uses_labels else 0
+    data = (
+        data.without_unused_classes()
+        if keep is None
+        else timeseries.decided_again(splits.keep_labels(data, keep, config.seed))
+    )
+    if len(data.classes) == 1:
+        raise EvaeError(
+            f"There is only one class, {data.classes[0]!r}. Label another, or use no labels: --keep-labels 0."
+        )
+    if method.needs_labels and not data.classes:
+        raise EvaeError(f"The method {config.method} needs labels, and there are none. Use class folders or a sheet.")
+    return data

@@ -1,0 +1,1 @@
+"""The saved folder, and the way from each older format."""

@@ -1,0 +1,202 @@
+"""The saved folder: versioned JSON, safetensors and JSON Lines. Nothing here unpickles or runs code.
+
+`run.json` names the other files and holds their checksums. A save writes those under new names and then replaces
+`run.json` in one rename, so a reader finds the old run or the new one, whenever the writer is killed.
+"""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from evae import marks
+from evae.checkpoint import migrations
+from evae.errors import EvaeError
+
+FORMAT = 5
+MANIFEST = "run.json"
+REPORT = "report.html"
+_LOCK = ".lock"
+_PART = re.compile(r"(weights|training|history|records|findings|pictures|anchors)-[0-9a-f]{12}\.(safetensors|jsonl?)")
+_UNFINISHED = re.compile(r"\.[0-9a-f]{8}\.unfinished$")
+_PRIVATE = ("records", "findings", "pictures")  # The files that name or show images. A run opens without them.
+
+
+@dataclass(frozen=True)
+class Run:
+    description: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    training: dict[str, Tensor] = field(default_factory=dict)  # The optimisers' state, until training has finished.
+    history: list[dict[str, float]] = field(default_factory=list)
+    anchors: dict[str, Tensor] = field(default_factory=dict)  # What outliers are measured against.
+    records: dict[str, Any] = field(default_factory=dict)  # Skipped files, warnings and the labels given.
+    findings: dict[str, Any] = field(default_factory=dict)  # What the report says of single images,
+    pictures: dict[str, Tensor] = field(default_factory=dict)  # and those images.
+
+
+@contextmanager
+def claim(folder: Path, *, overwrite: bool) -> Iterator[None]:
+    """Hold `folder` for one writer. A folder that this leaves without a run is removed, if this made it."""
+    is_new = not folder.exists()
+    if not is_new and not folder.is_dir():
+        raise EvaeError(f"{folder} is a file. Choose a folder for the run.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise EvaeError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
+    try:
+        with lock:
+            if not overwrite and (folder / MANIFEST).exists():
+                raise EvaeError(f"{folder} already holds a run. Choose another folder, or resume or overwrite it.")
+            yield
+    finally:
+        if is_new and {path.name for path in folder.iterdir()} <= {_LOCK}:
+            (folder / _LOCK).unlink(missing_ok=True)
+            folder.rmdir()
+
+
+def save(folder: Path, run: Run) -> None:
+    """Write a run into a folder that the caller has claimed. The report of the run that it replaces goes."""
+    contents = {
+        "weights.safetensors": _serialise(run.weights),
+        "training.safetensors": _serialise(run.training),
+        "history.jsonl": "".join(json.dumps(row) + "\n" for row in run.history).encode(),
+    }
+    for part, tensors in (("anchors", run.anchors), ("pictures", run.pictures)):
+        contents |= {f"{part}.safetensors": _serialise(tensors)} if tensors else {}
+    for part, values in (("records", run.records), ("findings", run.findings)):
+        contents |= {f"{part}.json": json.dumps(values).encode()} if values else {}
+    files, before = {}, set(folder.iterdir())
+    try:
+        for name, content in contents.items():
+            part, suffix = name.split(".")
+            digest = hashlib.sha256(content).hexdigest()
+            files[part] = {"name": f"{part}-{digest[:12]}.{suffix}", "sha256": digest}
+            write_atomically(folder / files[part]["name"], content)
+        manifest = {"format": FORMAT, **run.description, "files": files}
+        manifest["sha256"] = _checksum(json.loads(json.dumps(manifest)))
+        write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
+    except OSError:  # On a full disk, half a save must not keep its room.
+        for path in {folder / file["name"] for file in files.values()} - before:
+            path.unlink(missing_ok=True)
+        raise
+    current = {file["name"] for file in files.values()}
+    for path in before:
+        name = _UNFINISHED.sub("", path.name)
+        stale = bool(_PART.fullmatch(name)) or (name != path.name and name in (MANIFEST, REPORT))
+        if (stale and path.name not in current) or (path.name == REPORT and marks.has_mark(path, marks.REPORT)):
+            with suppress(OSError):  # Windows keeps a file that a reader has open.
+                path.unlink()
+
+
+def is_export(folder: Path) -> bool:
+    """Whether the run in this folder has nothing that `evae export` would not write again."""
+    try:
+        return json.loads((folder / MANIFEST).read_bytes())["exported"] is True
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def load(folder: Path) -> Run:
+    if not (folder / MANIFEST).is_file():
+        raise EvaeError(f"There is no run in {folder}: it has no {MANIFEST}. Give the folder that `evae fit` wrote.")
+    while True:
+        manifest = (folder / MANIFEST).read_bytes()
+        try:
+            return _load(folder, manifest)
+        except EvaeError:
+            if (folder / MANIFEST).read_bytes() == manifest:  # Otherwise training has just saved a newer one.
+                raise
+
+
+def _load(folder: Path, manifest: bytes) -> Run:
+    with damage_reported(folder):
+        description = json.loads(manifest)
+        version = description["format"]
+        newer = version > FORMAT
+    if newer:
+        raise EvaeError(f"{folder} has run format {version}, and this release reads up to {FORMAT}. Upgrade evae.")
+    with damage_reported(folder):
+        if description.pop("sha256", None) != (_checksum(description) if version > 1 else None):
+            raise ValueError(f"{MANIFEST} does not match its checksum")
+        del description["format"]
+        files = description.pop("files")
+        present = {
+            part: file for part, file in files.items() if part not in _PRIVATE or (folder / file["name"]).exists()
+        }
+        contents = {part: _verified(folder, **file) for part, file in present.items()}
+        weights = safetensors.torch.load(contents["weights"])
+        for older in range(version, FORMAT):
+            migrations.STEPS[older](description, weights)
+        run = Run(
+            description,
+            weights,
+            safetensors.torch.load(contents["training"]),
+            [json.loads(line) for line in contents["history"].splitlines()],
+        )
+        if "anchors" in contents:
+            run = replace(run, anchors=safetensors.torch.load(contents["anchors"]))
+        if "findings" in contents and "pictures" in contents:
+            run = replace(
+                run, findings=json.loads(contents["findings"]), pictures=safetensors.torch.load(contents["pictures"])
+            )
+        return replace(run, records=json.loads(contents.get("records", "{}")))
+
+
+@contextmanager
+def damage_reported(folder: Path) -> Iterator[None]:
+    """Whatever goes wrong while a run's contents are interpreted is that run's damage."""
+    try:
+        yield
+    except PermissionError:
+        raise
+    except Exception as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise EvaeError(f"The run in {folder} is damaged ({cause}). Restore a copy, or train it again.") from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A file that is replaced keeps its permissions."""
+    unfinished = path.with_name(f"{path.name}.{secrets.token_hex(4)}.unfinished")
+    try:
+        with unfinished.open("xb") as file:
+            with suppress(OSError):
+                shutil.copymode(path, unfinished)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        with suppress(OSError):
+            unfinished.unlink()
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+
+
+def _serialise(tensors: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+
+
+def _verified(folder: Path, name: str, sha256: str) -> bytes:
+    if not _PART.fullmatch(name):
+        raise ValueError(f"{name!r} is not one of a run's files")
+    content = (folder / name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise ValueError(f"{name} does not match its checksum")
+    return content

@@ -1,0 +1,1 @@
+"""A trained model over batches: predictions, embeddings, samples, outlier scores and ONNX."""

@@ -1,0 +1,38 @@
+"""All the weights of a run: its method, and the hold-out selection that `fit` lays over the method's stages."""
+
+from torch import Tensor
+
+from evae.methods import method_named
+from evae.methods.method import ClassifierMethod
+from evae.recipes.networks import Networks
+from evae.training.selection import HoldOutSelection
+from evae.training.stages import Stage, Trainable
+
+
+class Learner(Trainable):
+    def __init__(self, networks: Networks) -> None:
+        super().__init__()
+        recipe = networks.recipe
+        self.method = method_named(recipe.method)(networks)
+        self.selection = (
+            HoldOutSelection(recipe.task, recipe.held_out, self._classification.teacher) if recipe.held_out else None
+        )
+
+    @property
+    def _classification(self) -> ClassifierMethod:
+        return next(each for each in self.method.modules() if isinstance(each, ClassifierMethod))
+
+    def stages(self) -> list[Stage]:
+        if self.selection is None:
+            return self.method.stages()
+        part = self._classification
+        return self.selection.stages(
+            self.method.stages(), [part.classifier, part.teacher], part.probabilities, part.recipe.self_trains
+        )
+
+    def after_step(self, step: int) -> None:
+        self.method.after_step(step)
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        raw = self.method.probabilities(x)
+        return raw if self.selection is None else self.selection.calibrated(raw)

@@ -1,0 +1,202 @@
+"""A method together with all that is needed to use it on a user's images, and its form as a saved run."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from evae import __version__
+from evae.analysis.outliers import ReferenceStatistics
+from evae.checkpoint.run import Run
+from evae.config import SIZES, Config
+from evae.data import limits, splits
+from evae.data.dataset import Dataset
+from evae.data.images import Images, Inputs
+from evae.data.preprocessing import Preprocessing
+from evae.errors import EvaeError
+from evae.inference.learner import Learner
+from evae.methods.method import Method
+from evae.nets.allowance import Allowance
+from evae.nets.vae import VAE
+from evae.nets.views import BackboneView, PixelView, View
+from evae.recipes.networks import Custom, Networks
+from evae.recipes.recipe import Recipe
+from evae.training.device import computing
+from evae.training.loop import Snapshot, TrainingState
+from evae.training.precision import autocast
+from evae.training.selection import HoldOutSelection
+
+Rows = np.ndarray | None  # Positions, or None for all.
+_RECORDS = ("skipped", "warnings", "labels")  # What names images or gives their labels, and so stays out of run.json.
+
+
+@dataclass
+class TrainingSet:
+    """What a run knows of the data that it was trained on. Digests are 64-bit hashes of images."""
+
+    images: int
+    labelled: int
+    continued: bool
+    fingerprint: str
+    held_out: list[int]  # Rows, for hold-out selection.
+    labelled_digests: bytes  # Those that go with `labels`, and then those that only an earlier run had labels for.
+    withheld_digests: bytes  # Of the validation and test images that this run or an earlier one was kept from.
+    labels: bytes | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Description:
+    """`run.json`"""
+
+    evae: str
+    config: Config
+    own_networks: dict[str, bool]
+    backbone: BackboneView | None
+    classes: list[Any]
+    recipe: Recipe
+    preprocessing: Preprocessing
+    position: TrainingState
+    data: TrainingSet
+    summary: dict[str, Any] = field(default_factory=dict)
+    norms: ReferenceStatistics = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a report says of single images, and those images."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    pictures: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass
+class Model:
+    config: Config
+    preprocessing: Preprocessing
+    view: View
+    classes: list[Any]
+    data: TrainingSet
+    learner: Learner
+    snapshot: Snapshot  # The last sound one.
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    coupling: dict[str, Any] = field(default_factory=dict)  # The next four are found once training has finished.
+    reference_statistics: ReferenceStatistics = field(default_factory=dict)
+    reference_tensors: dict[str, Tensor] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    @classmethod
+    def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> "Model":
+        """On the CPU."""
+        saved = msgspec.convert(run.description | {"data": run.description["data"] | run.records}, Description)
+        data, prep = saved.recipe.data, saved.preprocessing
+        if (
+            len(saved.classes) != saved.recipe.classes
+            or prep.shape != data.shape
+            or not 0 <= saved.position.progress <= 1
+        ):
+            raise ValueError("its description contradicts itself")
+        limits.check(max(data.shape), max(SIZES[1], 2**17 * data.registered), "the networks' longest side")
+        limits.check(max(map(math.prod, (prep.given_shape, prep.input_shape))), limits.VOXELS, "the size of an image")
+        # Besides the weights, a few blank images are sent through each network to learn its output's shape.
+        allowance = 4 * sum(each.numel() for each in run.weights.values()) + 16 * min(data.pixels, 2**26) + 2**20
+        with computing(0, torch.device("cpu")), Allowance(allowance):
+            learner = Learner(Networks(saved.recipe, *own))
+        learner.load_state_dict(run.weights)
+        snapshot = Snapshot(saved.position, run.weights, run.training, run.history)
+        model = cls(saved.config, prep, saved.backbone or PixelView(), saved.classes, saved.data, learner, snapshot)
+        model.coupling, model.reference_statistics, model.reference_tensors = saved.summary, saved.norms, run.anchors
+        return replace(model, findings=Findings(run.findings, run.pictures))
+
+    def to_run(self) -> Run:
+        networks, snapshot = self.method.networks, self.snapshot
+        own = {"encoder": networks.own_encoder is not None, "decoder": networks.own_decoder is not None}
+        backbone = self.view if isinstance(self.view, BackboneView) else None
+        parts = self.config, own, backbone, self.classes, self.recipe, self.preprocessing, snapshot.state, self.data
+        description = msgspec.to_builtins(Description(__version__, *parts, self.coupling, self.reference_statistics))
+        records = {name: description["data"].pop(name) for name in _RECORDS}
+        run = Run(description, snapshot.weights, snapshot.optimisers, snapshot.history, self.reference_tensors, records)
+        return replace(run, findings=self.findings.facts, pictures=self.findings.pictures)
+
+    def to_export(self) -> Run:
+        """The run without a pixel, id or label of any image."""
+        run = self.to_run()
+        return replace(run, description=run.description | {"exported": True}, records={}, findings={}, pictures={})
+
+    def on(self, device: torch.device) -> "Model":
+        with computing(0, device):
+            return replace(self, learner=self.learner.to(device), device=device)
+
+    @property
+    def method(self) -> Method:
+        return self.learner.method
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.method.recipe
+
+    @property
+    def vaes(self) -> dict[str, VAE]:
+        if not self.method.vaes:
+            raise EvaeError(f"The method {self.config.method} has no decoder. Train with the method evae or vae.")
+        return self.method.vaes
+
+    @property
+    def selection(self) -> HoldOutSelection | None:
+        """Once its choice is made."""
+        selection = self.learner.selection
+        return selection if selection is not None and selection.outcome else None
+
+    def prepare(self, images: np.ndarray, *, draws: bool = False) -> Inputs:
+        """Dynamic binarisation is a threshold, but for training and likelihoods, which ask for `draws`."""
+        inputs = seen_through(self.view, Images(images, self.preprocessing, self.device), self.device)
+        return inputs if draws else inputs.without_draws()
+
+    def map(
+        self, function: Callable[[Tensor, Tensor], Tensor], images: np.ndarray | Inputs, rows: Rows = None
+    ) -> np.ndarray:
+        """`function` of each batch, in float32 and repeatably. It gets the view, and the pixels."""
+        inputs = images if isinstance(images, Inputs) else self.prepare(images)
+        self.learner.eval()
+        with torch.no_grad(), computing(0, self.device):
+            rows, done = np.arange(len(inputs)) if rows is None else rows, 0
+            for batch in inputs.batches(rows):
+                values = function(*batch).cpu().numpy()
+                if not done:  # One array for all: many small ones between the large, passing ones would pin the heap.
+                    results = np.empty((len(rows), *values.shape[1:]), values.dtype)
+                results[done : done + len(values)] = values
+                done += len(values)
+        return results
+
+    def probabilities(self, images: np.ndarray | Inputs, rows: Rows = None) -> np.ndarray:
+        if not self.classes:
+            raise EvaeError("This model was trained without labels, so it cannot classify. It can embed and generate.")
+        return self.map(lambda x, _: self.learner.probabilities(x), images, rows)
+
+    def embed(self, images: np.ndarray | Inputs, rows: Rows = None) -> np.ndarray:
+        return self.map(lambda x, _: self.method.embed(x), images, rows)
+
+    def was_labelled(self, data: Dataset) -> np.ndarray:
+        """Which of these images the model was given a label for."""
+        return np.isin(data.digests, np.frombuffer(self.data.labelled_digests, "<u8"))
+
+    def has_label(self, data: Dataset) -> np.ndarray:
+        """Then or now. Labels that the run was told to hide stay hidden."""
+        now = self.config.keep_labels is None and np.isin(data.digests, data.digests[data.targets.known])
+        return np.asarray(np.logical_or(self.was_labelled(data), now))
+
+    def is_held_out(self, data: Dataset) -> np.ndarray:
+        """By the data's own splits, or by the run's memory of them."""
+        remembered = splits.withheld_rows(data, np.frombuffer(self.data.withheld_digests, "<u8"))
+        return np.asarray(np.logical_or(remembered, splits.resolved(data) != "train"))
+
+
+def seen_through(view: View, images: Images, device: torch.device) -> Inputs:
+    with autocast(device):
+        return view.inputs(images, device)

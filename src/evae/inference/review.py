@@ -1,0 +1,137 @@
+"""A look through a model's images, for the report: a map of them, the odd ones, and those worth labelling."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evae.analysis.label_choice import MOST, shuffled
+from evae.data import storage, thumbnails
+from evae.data.dataset import Dataset
+from evae.data.images import Inputs
+from evae.inference import coupling, outliers, outputs
+from evae.inference.model import Findings, Model
+from evae.progress import log
+
+_DIAGNOSED_VALUES = 2**19
+_EXAMINED_VALUES = 2**20  # At least, within 100 to 1,000 images.
+_ON_THE_MAP = 700
+_MAP_SIDE = 48
+_GALLERY_SIDE = 160
+_BLANK = 128  # In place of an image with text burned in.
+_SUGGESTED = 24
+_LISTED = 12  # Odd images, doubtful labels and reconstructions.
+_INTERPOLATION_STEPS = 15
+
+
+def complete(model: Model, data: Dataset, inputs: Inputs) -> None:
+    """Adds to a finished model all that is found from its training images."""
+    recipe = model.recipe
+    if recipe.method == "evae":
+        count = max(32, _DIAGNOSED_VALUES // recipe.data.pixels)
+        model.coupling = _coupling(model, data.images[np.sort(shuffled(len(data))[:count])])
+    # So that looking takes a few hundredths of the time that training took.
+    fewest = np.clip(_EXAMINED_VALUES // recipe.data.pixels, 100, 1000)
+    count = int(np.clip(model.snapshot.state.step * recipe.optimiser.batch_size // 50, fewest, MOST))
+    model.reference_statistics, model.reference_tensors = outliers.reference_of(model, inputs, count)
+    model.findings = _findings(model, data, inputs, count, np.zeros(len(data), bool))
+
+
+def of_other_images(model: Model, data: Dataset) -> Findings:
+    """With results on those of their labels that the model was not given."""
+    inputs = model.prepare(data.images)
+    # A test image is not for labelling, and its row number would name another image among the training ones.
+    findings = _findings(model, data, inputs, MOST, data.targets.known | model.is_held_out(data))
+    if results := results_on(model, data, inputs):
+        findings.facts["results"] = results
+    return findings
+
+
+def results_on(model: Model, data: Dataset, inputs: Inputs) -> dict[str, Any] | None:
+    """On the labels that the model was not given, if there are any."""
+    rows = np.flatnonzero(data.targets.known & ~model.was_labelled(data))
+    if not (model.classes and len(rows)):
+        return None
+    return outputs.results(model, model.probabilities(inputs, rows), data.take(rows), plots=True)
+
+
+def _findings(model: Model, data: Dataset, inputs: Inputs, count: int, barred: np.ndarray) -> Findings:
+    order, oddness, known = shuffled(len(data)), outliers.pixel_scores(model, inputs), model.has_label(data)
+    found = outputs.ModelOutputs.of(model, inputs, np.union1d(order[:count], order[known[order]][: count // 2]))
+    suspects = np.union1d(order[: count // 2], np.argsort(-oddness)[: 4 * _LISTED])
+    score, reasons = outliers.scores(model, inputs, suspects)
+    odd = np.argsort(-score, kind="stable")[:_LISTED]
+    doubted, issues = found.label_issues(model, data)
+    suggested = found.to_label(data, oddness, _SUGGESTED, known | barred)
+    mapped = np.searchsorted(found.rows, order[: min(count, _ON_THE_MAP)])
+    predicted, on_the_map = found.probabilities[mapped].argmax(1), found.rows[mapped]
+    findings = {
+        "images": len(data),
+        "examined": len(suspects),
+        "skipped": data.skipped,
+        "map": {
+            "id": [data.ids[row] for row in on_the_map],
+            "class": predicted.tolist(),
+            "labelled": known[on_the_map].tolist(),
+        },
+        "suggested": {"id": [data.ids[row] for row in suggested]},
+        "odd": {
+            "id": [data.ids[row] for row in suspects[odd]],
+            "score": score[odd].tolist(),
+            "reason": [reasons[position] for position in odd],
+        },
+        "doubts": {name: column[:_LISTED] for name, column in issues.items()} | {"count": len(doubted)},
+    }
+    pictures = {
+        "latents": torch.from_numpy(found.latents[mapped]),
+        "map": _thumbnails(model, data, on_the_map, _MAP_SIDE),
+        "suggested": _thumbnails(model, data, suggested),
+        "odd": _thumbnails(model, data, suspects[odd]),
+        "doubts": _thumbnails(model, data, doubted[:_LISTED]),
+    }
+    showable = data.showable[on_the_map]
+    if model.method.vaes and showable.any():
+        examples, classes = on_the_map[showable], predicted[showable]
+        other = int(np.argmax(classes != classes[0])) or len(classes) - 1
+        pictures |= _generated(model, inputs, examples[:_LISTED], examples[[0, other]])
+    return Findings(findings, pictures)
+
+
+def _thumbnails(model: Model, data: Dataset, rows: np.ndarray, side: int = _GALLERY_SIDE) -> Tensor:
+    prep, parts = model.preprocessing, [*storage.chunks(data.images, len(rows))] or [slice(0)]
+    tiles = [thumbnails.tiles(data.channels_last[rows[part]], prep.low, prep.high, side) for part in parts]
+    pictures = np.concatenate(tiles)
+    pictures[~data.showable[rows]] = _BLANK
+    return torch.from_numpy(pictures)
+
+
+@torch.no_grad()
+def _generated(model: Model, inputs: Inputs, examples: np.ndarray, ends: np.ndarray) -> dict[str, Tensor]:
+    """At the size that the networks see, and with the originals as they see them."""
+    method = model.method.eval()
+
+    def shown(x: Tensor) -> Tensor:
+        return torch.from_numpy(thumbnails.tiles(x.movedim(1, -1).cpu().numpy(), 0, 1, _GALLERY_SIDE))
+
+    def drawn(z: Tensor) -> list[Tensor]:
+        return [shown(x) for x in method.decode(z)]
+
+    start, end = method.embed(inputs[ends][0])
+    view, pixels = inputs[examples]
+    way = torch.linspace(0, 1, _INTERPOLATION_STEPS, device=model.device)[:, None]
+    return {
+        "reconstructions": torch.stack([shown(pixels), *drawn(method.embed(view))]),
+        "ends": shown(inputs.images[ends]),
+        "interpolation": torch.stack(drawn(start.lerp(end, way))),
+    }
+
+
+def _coupling(model: Model, images: np.ndarray) -> dict[str, Any]:
+    found = coupling.diagnose(model, images)
+    if found["regime"] == "collapsed":
+        log.warning(
+            f"Generation has collapsed: alpha is {found['alpha'] / found['critical_alpha']:.3g} times its critical "
+            f"value, {found['critical_alpha']:.4g}. Lower it, or use `align`."
+        )
+    return found

@@ -1,0 +1,98 @@
+"""What the test on held-out labels showed, in numbers and in words."""
+
+from typing import Any
+
+from evae.inference.model import Model
+from evae.methods import method_named
+
+_TIE = 0.05  # An interval that lies within this much of 0 shows that there is little to choose.
+_FEWEST_GROUPS = 3
+_FAIR_STEPS = 50  # With fewer, the labels-only classifier loses for want of training alone.
+
+_HEADLINES = {
+    "helped": "The unlabelled images helped.",
+    "hurt": "The unlabelled images made the classifier worse, so it was finished on the labels alone.",
+    "no difference": "The unlabelled images made little difference.",
+    "too few labels": "There are too few labels to tell whether the unlabelled images helped.",
+    "too little time": "There was too little time to tell whether the unlabelled images helped.",
+}
+
+
+def comparison(model: Model) -> dict[str, Any]:
+    """`verdict` is helped, hurt, no difference, too few labels, too little time or not compared."""
+    selection, kept = model.selection, "labels only" if _labels_only(model) else "all images"
+    if reason := _why_not_compared(model):
+        return {"verdict": "not compared", "kept": kept, "text": reason}
+    if selection is None:
+        text = (
+            "No labels could be set aside for a test, so the probabilities are not calibrated either. "
+            "That takes about 40 labels, five or more in a class, in groups that can be kept apart."
+        )
+        return {"verdict": "too few labels", "kept": kept, "text": f"{_HEADLINES['too few labels']} {text}"}
+    steps = int(selection.labels_only_steps)
+    if selection.labels_only_won and selection.probabilities[0].equal(selection.probabilities[1]):
+        text = "Learning the labels took the whole budget, so the classifier used those alone. Give it more minutes."
+        return {"verdict": "too little time", "kept": kept, "text": f"{_HEADLINES['too little time']} {text}"}
+    from scipy.special import stdtrit
+
+    (alone, helped), error = selection.scores()
+    groups, gain = int(selection.groups.max()) + 1, helped - alone
+    half = float(stdtrit(groups - 1, 0.975)) * error if groups >= _FEWEST_GROUPS else 2.0
+    low, high = max(-1.0, gain - half), min(1.0, gain + half)
+    verdict = (
+        "helped" if low > 0 else "hurt" if high < 0 else "no difference" if max(-low, high) < _TIE else "too few labels"
+    )
+    if verdict == "helped" and steps < _FAIR_STEPS:
+        verdict = "too little time"
+    among = f" from {groups:,} group{'s' * (groups > 1)}" if groups < len(selection.labels) else ""
+    text = (
+        f"{_HEADLINES[verdict]} On {len(selection.labels):,} held-out labels{among}, balanced accuracy was "
+        f"{helped:.1%} with them and {alone:.1%} from the labels alone, in a shorter training of {steps:,} steps: "
+        f"{100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
+        f"The classifier from {kept} was kept, and then trained on the held-out labels too."
+    )
+    return {
+        "verdict": verdict,
+        "kept": kept,
+        "held_out": len(selection.labels),
+        "labels_only": alone,
+        "all_images": helped,
+        "gain": gain,
+        "interval": [low, high],
+        "sharpness": float(selection.inverse_temperature),
+        "text": text,
+    }
+
+
+def held_out_results(model: Model) -> dict[str, Any] | None:
+    """Of the classifier that was kept, before it was given the held-out labels."""
+    if (selection := model.selection) is None:
+        return None
+    probabilities, labels, groups = (
+        each.cpu().numpy() for each in (selection.calibrated(selection.of_winner()), selection.labels, selection.groups)
+    )
+    return model.recipe.task.metrics(probabilities, [str(name) for name in model.classes], labels, groups, plots=True)
+
+
+def _labels_only(model: Model) -> bool:
+    recipe = model.recipe
+    if method_named(recipe.method).holds_out:
+        return not recipe.self_trains or (model.selection is not None and model.selection.labels_only_won)
+    return recipe.method in ("supervised", "bnn")
+
+
+def _why_not_compared(model: Model) -> str | None:
+    recipe = model.recipe
+    if recipe.held_out is None:
+        return "Only the default recipe tests itself on held-out labels. Use `evae evaluate` on labels of your own."
+    if recipe.data.images == recipe.data.labelled:
+        return "Every image has a label, so there are no unlabelled ones to judge."
+    if not recipe.pseudo_labels.consistency:
+        return "The classifier learned from the labels alone, as was asked."
+    if model.data.continued:
+        return "This run continues one that had seen the unlabelled images, so there is none without them to compare."
+    if model.selection is None and not model.snapshot.state.finished:
+        return "Training stopped before its test on held-out labels. Resume it."
+    if model.data.labels == b"":  # As in run format 1.
+        return "This run was made without a test on held-out labels. Train it again to get one."
+    return None

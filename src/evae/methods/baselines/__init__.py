@@ -1,0 +1,1 @@
+"""The methods that the EVAE is compared with."""

@@ -1,0 +1,1 @@
+"""From options and statistics of the data to networks and their optimisers."""

@@ -1,0 +1,117 @@
+"""Every choice of a run, as typed records. A run saves them, so it outlives the defaults that chose them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from evae.data.augment import Augmentation
+from evae.tasks import Task, task_for
+
+
+@dataclass(frozen=True)
+class DataStatistics:
+    shape: tuple[int, ...]  # (channels, *space)
+    images: int
+    label_counts: tuple[int, ...]  # Per class; empty without labels.
+    pixel_variance: float  # Summed over pixels: the scaled kernel's h_x.
+    registered: bool
+    features: int  # Of the backbone, or 0.
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of the view that encoders and classifiers get."""
+        return (self.features,) if self.features else self.shape
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def labelled(self) -> int:
+        return sum(self.label_counts)
+
+
+@dataclass(frozen=True)
+class ClassifierRecipe:
+    trunk: Literal["conv", "voxels", "mlp", "encoder"]  # With `encoder`, the EVAE's q(y|x) shares the scaffold's.
+    widths: tuple[int, ...]
+    stride: int
+    whitening_floor: float  # As a share of the pixels' variance. Weaker patterns are not amplified further.
+    label_smoothing: float = 0.1
+    logit_scale: float = 1.4  # Smoothed labels leave a network too unsure, so its logits are scaled up for use.
+    ema: bool = True
+
+
+@dataclass(frozen=True)
+class VAERecipe:
+    kind: Literal["dense", "conv", "residual", "table1"]
+    latent_dim: int
+    likelihood: str
+    sigmoid: bool
+    sigma: float
+    batch_share: float = 1.0  # Beside a classifier that needs most of the time, the VAEs make do with a part.
+    samples: int = 1
+    beta: float = 1.0
+    clusters: int = 0  # Gaussians of the prior that is fitted without labels, or 0 for N(0, I).
+
+
+@dataclass(frozen=True)
+class CouplingRecipe:
+    alpha: float | str = "align"
+    kernel: str = "scaled"
+    update: str = "joint"
+
+
+@dataclass(frozen=True)
+class PseudoLabelRecipe:
+    consistency: bool = True  # Whether they are used at all.
+    temporal_ensemble: bool = False
+    recency: float = 0.0  # In the ensemble, a prediction weighs as the run's progress to this power.
+    kept: float = 0.7  # Share of a batch.
+    mixup: float = 0.0  # How far an image may be blended toward another.
+
+
+@dataclass(frozen=True)
+class OptimiserRecipe:
+    batch_size: int
+    name: Literal["muon", "adam", "rmsprop"] = "muon"  # Muon takes the filters, and leaves the rest to Adam.
+    learning_rate: float = 2e-3
+    scheduled: bool = True
+    epochs: int | None = None  # The budget where none is given. None leaves that to the data's size.
+
+
+@dataclass(frozen=True)
+class BaselineRecipe:
+    epsilon: float  # VAT's.
+    xi: float | None = None  # VAT's, in float32. None is ε / 4, which survives bfloat16.
+    threshold: float = 0.95  # FixMatch's.
+    noise: float = 0.3  # The ladder's.
+    patch_stride: int = 1  # S3C's.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str
+    data: DataStatistics
+    augmentation: Augmentation
+    classifier: ClassifierRecipe
+    vae: VAERecipe
+    coupling: CouplingRecipe
+    pseudo_labels: PseudoLabelRecipe
+    optimiser: OptimiserRecipe
+    baselines: BaselineRecipe
+    width: float
+    held_out: int | None  # Labels for hold-out selection. None for a method or preset that has no such step.
+
+    @property
+    def task(self) -> Task:
+        return task_for(self.data.label_counts)
+
+    @property
+    def classes(self) -> int:
+        return len(self.data.label_counts)
+
+    @property
+    def self_trains(self) -> bool:
+        """Whether the classifier learns from unlabelled images."""
+        return self.pseudo_labels.consistency and self.data.images > self.data.labelled
