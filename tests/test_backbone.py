@@ -33,7 +33,9 @@ def tiny_model(folder, seed=0):
 @pytest.fixture
 def passes(monkeypatch):
     seen, forward = [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda self, x: (seen.append(len(x)), forward(self, x))[1])
+    monkeypatch.setattr(
+        Backbone, "forward", lambda self, x: (seen.append(len(x) * (x.shape[-1] == 12)), forward(self, x))[1]
+    )
     return seen
 
 

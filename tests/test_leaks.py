@@ -122,7 +122,6 @@ def test_an_export_predicts_and_samples_and_holds_no_name_or_pixel(tmp_path, run
     assert {path.name.split("-")[0] for path in tmp_path.glob("shared/[!.]*")} == {
         "run.json",
         "weights",
-        "training",
         "history",
         "anchors",
     }
@@ -131,6 +130,7 @@ def test_an_export_predicts_and_samples_and_holds_no_name_or_pixel(tmp_path, run
     full, shared, x = evae.load("run"), evae.load("shared"), bars(5, seed=1)[0]
     assert full.predictions(x).equals(shared.predictions(x)) and np.array_equal(full.sample(2), shared.sample(2))
     run_cli("report", "shared")
+    assert "features" not in load_file(next(tmp_path.glob("shared/anchors-*"))) and len(shared.outliers(x)) == 5
 
 
 @pytest.mark.parametrize("marked", [4, 12])
@@ -166,3 +166,12 @@ def test_fmri_without_its_runs_is_refused(tmp_path, run_cli):
     run_cli("predict", "run", "last.nii", "--out", "last.csv")
     whole, last = ([float(row["p_a"]) for row in read_csv(tmp_path / name)] for name in ("p.csv", "last.csv"))
     np.testing.assert_allclose(whole[16:], last, atol=1e-5)
+
+
+def test_suggest_does_not_take_patients_folders_for_labels(tmp_path, run_cli):
+    names = [f"x{p}/{side}/1.png" for p in range(5) for side in ("left", "right")]
+    image_folder(tmp_path / "scans", names)
+    write_sheet(tmp_path / "l.csv", "patient,label,split", [("x0", "a", ""), ("x1", "b", ""), ("x2", "a", "test")])
+    run_cli("fit", "scans", "--labels", "l.csv", "--out", "run", *TINY)
+    run_cli("suggest", "run", "scans", "--out", "next.csv")
+    assert sorted(row["id"] for row in read_csv(tmp_path / "next.csv")) == names[6:]

@@ -232,3 +232,11 @@ def test_one_series_among_radiographs_leaves_them_as_they_are(tmp_path):
     before = evae.read(tmp_path).images
     series(tmp_path, Modality="DX", PatientID="another")
     np.testing.assert_array_equal(evae.read(tmp_path).images[:4], before)
+
+
+def test_a_patient_with_two_series_in_one_folder_keeps_the_sheets_label(tmp_path):
+    for n in range(3):
+        series(tmp_path / f"ct/x{n}", VOLUME + n // 2, PatientID=str(n))
+    series(tmp_path / "ct/x0", VOLUME // 2, prefix="later-", PatientID="0")
+    sheet = write_sheet(tmp_path / "l.csv", "id,label", [("x0", "a"), ("x1", "b"), ("x2", "b")])
+    assert evae.read(tmp_path / "ct", labels=sheet).labels.tolist() == [0, 0, 1, 1]

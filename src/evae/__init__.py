@@ -14,16 +14,10 @@ __version__ = "0.5.0"
 __all__ = ["EVAE", "Baseline", "Dataset", "EvaeError", "load", "read"]
 
 # Imported on first use, so that `evae --help` does not wait for PyTorch.
-_HOMES = {
-    "EVAE": "evae.api.estimators",
-    "Baseline": "evae.api.estimators",
-    "load": "evae.api.estimators",
-    "Dataset": "evae.data.dataset",
-    "read": "evae.data.reading",
-}
+_HOMES = {"Dataset": "evae.data.dataset", "read": "evae.data.reading"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'evae' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_HOMES.get(name, "evae.api.estimators")), name)

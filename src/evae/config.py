@@ -3,13 +3,11 @@
 import dataclasses
 import os
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import msgspec
 
 from evae.errors import EvaeError, check_choice, check_range
-
-T = TypeVar("T")
 
 METHODS = {  # Each one's class within `evae.methods`, which is imported when it is needed.
     "evae": "evae:EncapsulatedVAE",
@@ -30,21 +28,40 @@ SIZES = (8, 256)
 CONTACT_SHEET = "evae-check.png"  # Never read as data, wherever `check` has left it.
 
 
+class _UnsetInt(int): ...
+
+
+class _UnsetFloat(float): ...
+
+
+class _UnsetStr(str): ...
+
+
+_UNSET: dict[type, type] = {int: _UnsetInt, float: _UnsetFloat, str: _UnsetStr}
+
+
+def unset(default: Any) -> Any:
+    """Equal to the default, and yet told apart from the same value given by the user, even in a copy."""
+    return None if default is None else _UNSET[type(default)](default)
+
+
+def is_given(value: object) -> bool:
+    return value is not None and type(value) not in _UNSET.values()
+
+
 def _option(default: Any, help: str, kind: type = str, allowed: tuple[Any, ...] = ()) -> Any:
     """`allowed` holds a text option's choices, or a number's lowest and highest value."""
-    return dataclasses.field(default=default, metadata={"help": help, "kind": kind, "allowed": allowed})
+    return dataclasses.field(default=unset(default), metadata={"help": help, "kind": kind, "allowed": allowed})
 
 
-@dataclass(frozen=True)
-class Config:
-    """What the user asks for. `None` leaves a choice to the preset and the data."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class Options:
+    """The options that have one name as a flag and as a keyword. `None` leaves a choice to the preset and the data."""
 
-    method: str = _option("evae", "What to train.", allowed=tuple(METHODS))
     preset: str = _option("default", "`paper` is Table 1 with the printed kernel.", allowed=("default", "paper"))
     backbone: str | None = _option(None, "A pretrained model to learn on: dinov2-small, a hub name or a folder.")
     minutes: float | None = _option(None, "Time for the whole command.", float, (0.001, 1e6))
     steps: int | None = _option(None, "Train this many steps; exactly repeatable.", int, (1, 10**10))
-    seed: int = _option(0, "Seeds the weights, the batches and the label draw.", int, (0, 2**32 - 1))
     keep_labels: int | None = _option(None, "Hide all but this many labels, stratified.", int, (0, 10**9))
     alpha: float | str = _option("align", "The coupling: a number, align, diverse, or 2c for twice the critical value.")
     latent_dim: int | None = _option(None, "Latent variables of each VAE.", int, (1, 512))
@@ -68,36 +85,23 @@ class Config:
     noise: float = _option(0.3, "Deviation of the noise in each layer of `ladder`.", float, (0, 10))
     device: str = _option("auto", "auto, cpu, cuda, cuda:N or mps.")
 
+
+@dataclass(unsafe_hash=True, kw_only=True)
+class Config(Options):
+    """What the user asks for, checked."""
+
+    method: str = _option("evae", "What to train.", allowed=tuple(METHODS))
+    seed: int = _option(0, "Seeds the weights, the batches and the label draw.", int, (0, 2**32 - 1))
+
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):
             value = getattr(self, option.name)
             if option.name == "alpha":
-                object.__setattr__(self, "alpha", parse_alpha(value))
+                self.alpha = parse_alpha(value)
             elif value is not None or option.default is not None:
-                object.__setattr__(self, option.name, _checked(option, value))
+                setattr(self, option.name, _checked(option, value))
         if self.minutes is not None and self.steps is not None:
             raise EvaeError("Give either minutes or steps, not both.")
-
-
-class _UnsetInt(int): ...
-
-
-class _UnsetFloat(float): ...
-
-
-class _UnsetStr(str): ...
-
-
-_UNSET = {int: _UnsetInt, float: _UnsetFloat, str: _UnsetStr}
-
-
-def unset(default: T) -> T:
-    """Equal to the default, and yet told apart from the same value given by the user, even in a copy."""
-    return cast(T, _UNSET[type(default)](default))
-
-
-def is_given(value: object) -> bool:
-    return value is not None and type(value) not in _UNSET.values()
 
 
 def parse_alpha(value: Any) -> float | str:

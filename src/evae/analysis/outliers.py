@@ -54,6 +54,4 @@ def scores(measures: Measures, reference: ReferenceStatistics) -> tuple[np.ndarr
     rank = np.where(z < -ODD, precedence[:, :1], precedence[:, 1:] * (z > ODD))
     chief = (rank * HIGHEST + np.abs(z).clip(max=HIGHEST - 1)).argmax(0)
     reasons = [_REASONS[names[measure]][int(z[measure, row] > 0)] for row, measure in enumerate(chief)]
-    return score, [
-        reason if reason and each > _UNUSUAL else NORMAL for reason, each in zip(reasons, score, strict=True)
-    ]
+    return score, [reason if reason and score[row] > _UNUSUAL else NORMAL for row, reason in enumerate(reasons)]

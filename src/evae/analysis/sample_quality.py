@@ -15,9 +15,7 @@ def frechet_distance(real: np.ndarray, generated: np.ndarray) -> float:
     a, b = ((rows - rows.mean(0)).astype(np.float64) / np.sqrt(len(rows) - 1) for rows in (real, generated))
     # With covariances AᵀA and BᵀB, the trace of their product's root is the nuclear norm of ABᵀ, also at low rank.
     overlap = linalg.svdvals(_triangle(a) @ _triangle(b).T).sum()
-    return float(
-        np.square(real.mean(0) - generated.mean(0)).sum() + np.square(a).sum() + np.square(b).sum() - 2 * overlap
-    )
+    return float(sum(np.square(each).sum() for each in (real.mean(0) - generated.mean(0), a, b)) - 2 * overlap)
 
 
 def _triangle(rows: np.ndarray) -> np.ndarray:

@@ -67,14 +67,10 @@ def fingerprint(data: Dataset) -> str:
 
 
 def _described(data: Dataset, held: list[int], parent: Model | None) -> TrainingSet:
-    known = data.targets.known
+    known, count = data.targets.known, sum(data.targets.counts)
     labelled, withheld = data.digests[known], data.withheld
     if parent is not None:
         withheld = np.union1d(withheld, np.frombuffer(parent.data.withheld_digests, "<u8"))
-        labelled = np.concatenate(
-            [labelled, np.setdiff1d(np.frombuffer(parent.data.labelled_digests, "<u8"), labelled)]
-        )
+        labelled = np.append(labelled, np.setdiff1d(np.frombuffer(parent.data.labelled_digests, "<u8"), labelled))
     digests, labels = (labelled.tobytes(), withheld.tobytes()), data.labels[known].astype("<i2").tobytes()
-    return TrainingSet(
-        len(data), int(known.sum()), parent is not None, fingerprint(data), held, *digests, labels, data.skipped
-    )
+    return TrainingSet(len(data), count, bool(parent), fingerprint(data), held, *digests, labels, data.skipped)

@@ -11,52 +11,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from evae.api.fit import Fit
 from evae.api.trained import PathLike, Trained, seed_from
-from evae.config import Config, is_given, unset
+from evae.config import Config, Options, is_given
 from evae.data.dataset import as_dataset
 from evae.inference.model import Model
 from evae.recipes.networks import Custom
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Estimator(Trained, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(Options, Trained, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """`docs/reference.md` describes the keywords."""
 
-    preset: str = unset(Config.preset)
-    backbone: str | None = Config.backbone
-    minutes: float | None = Config.minutes
-    steps: int | None = Config.steps
-    random_state: int | None = unset(Config.seed)
-    keep_labels: int | None = Config.keep_labels
-    alpha: float | str = unset(Config.alpha)
-    latent_dim: int | None = Config.latent_dim
-    likelihood: str | None = Config.likelihood
-    sigmoid: bool | None = Config.sigmoid
-    sigma: float | None = Config.sigma
-    kernel: str | None = Config.kernel
-    update: str | None = Config.update
-    samples: int = unset(Config.samples)
-    binarise: str | None = Config.binarise
-    batch_size: int | None = Config.batch_size
-    size: int | None = Config.size
-    width: float = unset(Config.width)
-    residual: bool | None = Config.residual
-    registered: bool | None = Config.registered
-    flip: bool | None = Config.flip
-    consistency: bool | None = Config.consistency
-    beta: float = unset(Config.beta)
-    epsilon: float | None = Config.epsilon
-    threshold: float = unset(Config.threshold)
-    noise: float = unset(Config.noise)
-    device: str = Config.device
+    random_state: int | None = Config.seed
     encoder: Custom = None
     decoder: Custom = None
 
     @staticmethod
     def from_config(config: Config, encoder: Custom = None, decoder: Custom = None) -> "Estimator":
         options = asdict(config) | {"encoder": encoder, "decoder": decoder}
-        return Estimator.from_options(
-            {name: value for name, value in options.items() if (name, value) != ("method", "evae")}
-        )
+        if config.method == "evae":
+            del options["method"]
+        return Estimator.from_options(options)
 
     @staticmethod
     def from_options(options: dict[str, Any]) -> "Estimator":

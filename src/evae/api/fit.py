@@ -125,9 +125,7 @@ class Fit:
             if self.resume:
                 with runs.damage_reported(self.out or Path()):
                     trainer.restore(model.snapshot)
-            trainer.train(
-                Budget(steps, minutes, self.started, _REPORT_SECONDS if self.out and self.report else 0), save
-            )
+            trainer.train(Budget(steps, minutes, self.started, _REPORT_SECONDS * bool(self.out and self.report)), save)
 
 
 def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:
@@ -143,11 +141,9 @@ def _usable(data: Dataset, config: Config) -> Dataset:
     """The data as the method may see it: checked, and with hidden labels gone."""
     method = method_named(config.method)
     keep = config.keep_labels if method.uses_labels else 0
-    data = (
-        data.without_unused_classes()
-        if keep is None
-        else timeseries.decided_again(splits.keep_labels(data, keep, config.seed))
-    )
+    if keep is not None:
+        data = timeseries.decided_again(splits.keep_labels(data, keep, config.seed))
+    data = data.without_unused_classes()
     if len(data.classes) == 1:
         raise EvaeError(
             f"There is only one class, {data.classes[0]!r}. Label another, or use no labels: --keep-labels 0."

@@ -153,9 +153,8 @@ class Trained:
         rows = np.flatnonzero(data.targets.known)
         if not len(rows):
             raise EvaeError("There are no labels to score against.")
-        right = (
-            self.predict_proba(data.take(rows)).argmax(1) == metrics.matched(self._model.classes, data.take(rows))[1]
-        )
+        labelled = data.take(rows)
+        right = self.predict_proba(labelled).argmax(1) == metrics.matched(self._model.classes, labelled)[1]
         return float(np.average(right, weights=None if sample_weight is None else np.asarray(sample_weight)[rows]))
 
     def transform(self, X: Any) -> np.ndarray:

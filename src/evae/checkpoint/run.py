@@ -10,14 +10,16 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import msgspec
 from filelock import FileLock, Timeout
+from safetensors.torch import load as from_bytes
+from safetensors.torch import save as to_bytes
 from torch import Tensor
 
 from evae import marks
@@ -28,7 +30,14 @@ FORMAT = 5
 MANIFEST = "run.json"
 REPORT = "report.html"
 _LOCK = ".lock"
-_PART = re.compile(r"(weights|training|history|records|findings|pictures|anchors)-[0-9a-f]{12}\.(safetensors|jsonl?)")
+_PARTS = dict.fromkeys(("weights", "training", "anchors", "pictures"), "safetensors")
+_PARTS |= {"history": "jsonl", "records": "json", "findings": "json"}
+_CODECS: dict[str, tuple[Callable[[Any], bytes], Callable[[bytes], Any]]] = {
+    "safetensors": (lambda tensors: to_bytes({k: v.cpu().contiguous() for k, v in tensors.items()}), from_bytes),
+    "json": (lambda values: json.dumps(values).encode(), json.loads),
+    "jsonl": (msgspec.json.Encoder().encode_lines, lambda content: [*map(json.loads, content.splitlines())]),
+}
+_PART = re.compile(rf"({'|'.join(_PARTS)})-[0-9a-f]{{12}}\.({'|'.join(_CODECS)})")
 _UNFINISHED = re.compile(r"\.[0-9a-f]{8}\.unfinished$")
 _PRIVATE = ("records", "findings", "pictures")  # The files that name or show images. A run opens without them.
 
@@ -70,14 +79,10 @@ def claim(folder: Path, *, overwrite: bool) -> Iterator[None]:
 def save(folder: Path, run: Run) -> None:
     """Write a run into a folder that the caller has claimed. The report of the run that it replaces goes."""
     contents = {
-        "weights.safetensors": _serialise(run.weights),
-        "training.safetensors": _serialise(run.training),
-        "history.jsonl": "".join(json.dumps(row) + "\n" for row in run.history).encode(),
+        f"{part}.{suffix}": _CODECS[suffix][0](getattr(run, part))
+        for part, suffix in _PARTS.items()
+        if getattr(run, part)
     }
-    for part, tensors in (("anchors", run.anchors), ("pictures", run.pictures)):
-        contents |= {f"{part}.safetensors": _serialise(tensors)} if tensors else {}
-    for part, values in (("records", run.records), ("findings", run.findings)):
-        contents |= {f"{part}.json": json.dumps(values).encode()} if values else {}
     files, before = {}, set(folder.iterdir())
     try:
         for name, content in contents.items():
@@ -132,27 +137,14 @@ def _load(folder: Path, manifest: bytes) -> Run:
         if description.pop("sha256", None) != (_checksum(description) if version > 1 else None):
             raise ValueError(f"{MANIFEST} does not match its checksum")
         del description["format"]
-        files = description.pop("files")
-        present = {
-            part: file for part, file in files.items() if part not in _PRIVATE or (folder / file["name"]).exists()
-        }
-        contents = {part: _verified(folder, **file) for part, file in present.items()}
-        weights = safetensors.torch.load(contents["weights"])
+        parts: dict[str, Any] = {}
+        for part, file in description.pop("files").items():
+            if part not in _PRIVATE or (folder / file["name"]).exists():
+                parts[part] = _CODECS[_PARTS[part]][1](_verified(folder, **file))
         for older in range(version, FORMAT):
-            migrations.STEPS[older](description, weights)
-        run = Run(
-            description,
-            weights,
-            safetensors.torch.load(contents["training"]),
-            [json.loads(line) for line in contents["history"].splitlines()],
-        )
-        if "anchors" in contents:
-            run = replace(run, anchors=safetensors.torch.load(contents["anchors"]))
-        if "findings" in contents and "pictures" in contents:
-            run = replace(
-                run, findings=json.loads(contents["findings"]), pictures=safetensors.torch.load(contents["pictures"])
-            )
-        return replace(run, records=json.loads(contents.get("records", "{}")))
+            migrations.STEPS[older](description, parts["weights"])
+        parts |= {} if "pictures" in parts else {"findings": {}}
+        return Run(description, **parts)
 
 
 @contextmanager
@@ -187,10 +179,6 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def _checksum(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
-
-
-def _serialise(tensors: dict[str, Tensor]) -> bytes:
-    return safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
 
 
 def _verified(folder: Path, name: str, sha256: str) -> bytes:

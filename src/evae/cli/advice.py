@@ -25,12 +25,10 @@ def suggest(
     source: Source,
 ) -> None:
     """Which training images to label next, as a sheet to fill in; and which labels look wrong."""
-    from evae.report import spreadsheets
     from evae.report.tables import Table
 
-    source.check_output(out, data, ".csv", ".xlsx")
-    file = spreadsheets.output(out, "suggestions", overwrite)
-    model, dataset = open_with_data(run, data, source, device, "train")
+    file = source.table(out, data, "suggestions", overwrite, ".csv", ".xlsx")
+    model, dataset = open_with_data(run, data, source, device, "train", whole=True)
     sheet, doubts = model.suggest(dataset, n=n), model.doubtful_labels(dataset)
     Table(dict(sheet.items())).write(file)
     print(f"Wrote {len(sheet):,} images to label to {out}.")
@@ -52,11 +50,9 @@ def outliers(
 ) -> None:
     """Score how unlike the training images each image is, with a reason, oddest first."""
     from evae.analysis.outliers import ODD
-    from evae.report import spreadsheets
     from evae.report.tables import Table
 
-    source.check_output(out, data)
-    file = spreadsheets.output(out, "outliers", overwrite)
+    file = source.table(out, data, "outliers", overwrite)
     model, dataset = open_with_data(run, data, source, device, whole=True)
     found = model.outliers(dataset)
     Table(dict(found.items())).write(file)

@@ -16,6 +16,7 @@ from evae.errors import EvaeError
 
 if TYPE_CHECKING:
     from evae.data.dataset import Dataset, Reading
+    from evae.report.files import Output
 
 Data = Annotated[str, Argument(help="A folder, a file, or digits, mnist, cifar10 or pneumoniamnist.")]
 Run = Annotated[Path, Argument(help="The folder that `fit` wrote.")]
@@ -39,9 +40,7 @@ class Source:
     ignore: Annotated[list[str] | None, Option(help="Leave out the images of this class. Repeatable.")] = None
     mask: Annotated[Path | None, Option(help="An image or volume that is non-zero where voxels count.")] = None
     split: Annotated[str | None, Option(help="train, val, test or all.")] = None
-    match: Annotated[list[str] | None, Option(help="Read only the files that fit, as '*_T1w.nii.gz'. Repeatable.")] = (
-        None
-    )
+    match: Annotated[list[str] | None, Option(help="Read only such files, as '*_T1w.nii'. Repeatable.")] = None
     class_level: Annotated[int | None, Option(help="Which level of folders names the class, from 1.")] = None
 
     def read(
@@ -53,11 +52,15 @@ class Source:
 
         columns = Wanted(self.id_column, self.label_column, self.group)
         splits = (self.split,) if self.split else usual_splits
-        sheets, ignored = tuple(self.labels or ()), tuple(self.ignore or ())
-        request = Request(
-            data, sheets, columns, splits, ignored, self.mask, size, tuple(self.match or ()), self.class_level
-        )
+        sheets, ignored, match = tuple(self.labels or ()), tuple(self.ignore or ()), tuple(self.match or ())
+        request = Request(data, sheets, columns, splits, ignored, self.mask, size, match, self.class_level)
         return fulfil(dataclasses.replace(request, whole_folder=whole and not self.split), reading)
+
+    def table(self, out: Path, data: str, kind: str, overwrite: bool, *suffixes: str) -> "Output":
+        from evae.report import spreadsheets
+
+        self.check_output(out, data, *suffixes)
+        return spreadsheets.output(out, kind, overwrite)
 
     def check_output(self, out: Path, data: str, *suffixes: str) -> None:
         if any(out.resolve() == Path(given).resolve() for given in (data, *(self.labels or ()), self.mask) if given):

@@ -16,6 +16,7 @@ from evae.progress import leads, log, place
 if TYPE_CHECKING:
     from evae.data.dataset import Reading
 
+_IN_SENTENCES = ("skipped", "blank", "duplicates", "warnings")
 _SUMMARY = ("method", "images", "labelled", "classes", "steps", "seconds", "alpha", "critical_alpha", "regime")
 
 
@@ -36,9 +37,8 @@ def demo(
     table = spreadsheets.output(out / "predictions.csv", "predictions", overwrite)
     grid = Output(out / "samples.png", "samples", overwrite).check()
     strip = Output(out / "interpolation.png", "an interpolation", overwrite).check()
-    model = evae.EVAE(keep_labels=50, minutes=0.4).fit(
-        evae.read("digits"), out=out, overwrite=overwrite, started=started
-    )
+    model = evae.EVAE(keep_labels=50, minutes=0.4)
+    model.fit(evae.read("digits"), out=out, overwrite=overwrite, started=started)
     test, prep = evae.read("digits", split="test"), model.model_.preprocessing
     model.prediction_table(test).write(table)
     samples = np.concatenate([model.sample(10, label) for label in model.classes_])
@@ -79,14 +79,7 @@ def check(
     if as_json:
         show(found, as_json)
     else:
-        show(
-            {
-                name: value
-                for name, value in found.items()
-                if name not in ("skipped", "blank", "duplicates", "warnings")
-            },
-            as_json,
-        )
+        show({name: value for name, value in found.items() if name not in _IN_SENTENCES}, as_json)
         print("\n".join(found["warnings"]) or "Nothing is suspect.")
 
 

@@ -24,10 +24,7 @@ def predict(
     source: Source,
 ) -> None:
     """Classify images: one row for each, with every class's probability."""
-    from evae.report import spreadsheets
-
-    source.check_output(out, data)
-    file = spreadsheets.output(out, "predictions", overwrite)
+    file = source.table(out, data, "predictions", overwrite)
     model, dataset = open_with_data(run, data, source, device, whole=True)
     model.prediction_table(dataset).write(file)
     print(f"Wrote {len(dataset) + len(dataset.skipped):,} predictions to {out}.")
@@ -62,10 +59,9 @@ def embed(
     source: Source,
 ) -> None:
     """Repeatable embeddings, with ids."""
-    from evae.report import spreadsheets, tables
+    from evae.report import tables
 
-    source.check_output(out, data, ".xlsx", ".npz", ".csv")
-    file = spreadsheets.output(out, "embeddings", overwrite)
+    file = source.table(out, data, "embeddings", overwrite, ".xlsx", ".npz", ".csv")
     model, dataset = open_with_data(run, data, source, device, whole=True)
     tables.write_embeddings(file, dataset.ids, model.transform(dataset))
     print(f"Wrote {len(dataset):,} embeddings to {out}.")
@@ -90,9 +86,8 @@ def sample(
     if file.suffix:
         file.check()
     model = open_run(run, device)
-    pictures.write_samples(
-        file, model.sample(n, label, decoder, prior=prior, random_state=seed), model.model_.preprocessing
-    )
+    images = model.sample(n, label, decoder, prior=prior, random_state=seed)
+    pictures.write_samples(file, images, model.model_.preprocessing)
     print(f"Wrote {n:,} samples to {out}.")
 
 

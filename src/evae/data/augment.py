@@ -47,9 +47,7 @@ class Augmentation:
         if self.turn >= ANY_TURN:
             views += [x.flip(axes) for axes in itertools.combinations(range(2, x.ndim), 2)]  # Half turns.
         views += [view.flip(-1) for view in views if self.flip]
-        return views + [
-            _shifted(view, by) for view, by in zip(itertools.cycle(views), _TEST_SHIFTS) if self.shifts_at_test
-        ]
+        return [*views, *map(_shifted, itertools.cycle(views), _TEST_SHIFTS if self.shifts_at_test else ())]
 
     def _moved(self, x: Tensor, strength: Tensor) -> Tensor:
         n, dims = len(x), x.ndim - 2

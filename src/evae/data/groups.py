@@ -33,9 +33,8 @@ def joined(*sources: np.ndarray | None) -> np.ndarray | None:
         starts.append(np.flatnonzero(source != ""))
         ends.append(first[members[starts[-1]]])
     edges = np.concatenate(starts), np.concatenate(ends)
-    component = connected_components(coo_array((np.ones(len(edges[0]), bool), edges), (count, count)), directed=False)[
-        1
-    ]
+    graph = coo_array((np.ones(len(edges[0]), bool), edges), (count, count))
+    component = connected_components(graph, directed=False)[1]
     names = np.full(count, "", object)
     for source, rows in reversed([*zip(given, starts, strict=True)]):
         names[component[rows]] = source[rows]

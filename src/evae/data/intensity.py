@@ -9,9 +9,7 @@ from evae.errors import EvaeError
 
 _DEPTHS = (8, 10, 12, 14, 16)
 _GAP = 4  # A value is a no-data code if it lies this many ranges away from all the other pixels.
-_FENCE = (
-    1.5  # An image whose extreme lies this many ranges beyond those of nine in ten others is left out of the range.
-)
+_FENCE = 1.5  # An extreme this many ranges beyond those of nine images in ten is left out of the range.
 _OTHER_UNITS = 8  # Ranges beyond the training images' range.
 
 
@@ -103,9 +101,7 @@ def usual_range(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
     low, high = np.quantile(lows, 0.1, method="higher"), np.quantile(highs, 0.9, method="lower")
     if len(lows) < 5 or high <= low:
         return float(lows.min()), float(highs.max())
-    below, above = (
-        _FENCE * (high - low) + 3 * abs(edge - np.median(each)) for edge, each in ((low, lows), (high, highs))
-    )
+    below, above = _FENCE * (high - low) + 3 * np.abs([low - np.median(lows), high - np.median(highs)])
     return float(lows[lows >= low - below].min()), float(highs[highs <= high + above].max())
 
 

@@ -2,7 +2,7 @@
 
 Two tests limit it. An image must stay about as near to its nearest other image as it was: turned digits pass, since
 people write at a slant, and turned clothes and chest X-rays pass only a little. And a labelled image's nearest other
-labelled image must still be of its class nearly as often, which is affinity (Gontijo-Lopes et al., 2021).
+labelled image must still be of its class nearly as often, which is affinity (Gontijo-Lopes et al., 2020).
 """
 
 from dataclasses import replace

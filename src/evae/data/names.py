@@ -71,10 +71,7 @@ def classes_from_text(texts: Sequence[str]) -> tuple[np.ndarray, list[str], list
     ):
         names |= {key: key for key in names if as_number(key) is not None}  # As pandas writes a column with gaps.
     classes = sorted(names.values(), key=lambda name: (as_number(name) is None, as_number(name) or 0, name))
-    notes = [
-        f"{some(map(repr, found))} are read as one class, {names[key]!r}."
-        for key, found in spellings.items()
-        if len(found) > 1
-    ]
+    merged = {key: some(map(repr, found)) for key, found in spellings.items() if len(found) > 1}
+    notes = [f"{texts} are read as one class, {names[key]!r}." for key, texts in merged.items()]
     name_of = {text: names[key] for key, found in spellings.items() for text in found}
     return positions([name_of.get(text) for text in texts], classes), classes, notes

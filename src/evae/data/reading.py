@@ -178,6 +178,5 @@ def _renamed(data: Dataset) -> Dataset:
         return id.partition("/")[2]
 
     skipped = {number(id): why for id, why in data.skipped.items()}
-    return replace(
-        data, ids=[*map(number, data.ids)], skipped=skipped, listed=data.listed and [*map(number, data.listed)]
-    )
+    listed = data.listed and [*map(number, data.listed)]
+    return replace(data, ids=[*map(number, data.ids)], skipped=skipped, listed=listed)

@@ -22,9 +22,8 @@ _BY_RANK = np.array(["", "train", "val", "test"])  # Where sources disagree, the
 def split_named(name: str) -> str | None:
     """`Test set` and `hold-out` are both test."""
     key = re.sub(r"[\W_]", "", name.lower())
-    return SPLIT_NAMES.get(
-        re.sub(r"(?<=.)(dataset|set|data|split|cohort)$|^(internal|external|public|private)", "", key)
-    )
+    key = re.sub(r"(?<=.)(dataset|set|data|split|cohort)$|^(internal|external|public|private)", "", key)
+    return SPLIT_NAMES.get(key)
 
 
 def ranks(splits: np.ndarray) -> np.ndarray:
@@ -76,12 +75,11 @@ def select(data: Dataset, wanted: Sequence[str], ignored: np.ndarray) -> Dataset
                     )
                 names = some(data.ids[row] for row in rows)
                 data = data.noting(f"Left out {len(rows):,} {_CALLED[split]} images that {reason}: {names}.")
-    withheld = (
-        np.unique(data.digests[(of_group > 1) & readable]) if split == "train" and of_group.max() > 1 else data.withheld
-    )
+    if split == "train" and of_group.max() > 1:
+        data = replace(data, withheld=np.unique(data.digests[(of_group > 1) & readable]))
     skipped = {data.ids[row]: data.skipped[data.ids[row]] for row in np.flatnonzero(chosen & ~readable)}
     listed = [data.ids[row] for row in np.flatnonzero(chosen)] if skipped else None
-    data = replace(data, splits=_BY_RANK[of_group], withheld=withheld)
+    data = replace(data, splits=_BY_RANK[of_group])
     return replace(data.take(chosen & readable), skipped=skipped, listed=listed).without_unused_classes()
 
 
@@ -99,11 +97,8 @@ def withheld_rows(data: Dataset, digests: np.ndarray) -> np.ndarray:
     if data.groups is None or not rows.any():
         return rows
     # A blank slice can be in every scan, and then says nothing of its group.
-    groups = np.unique(data.groups, return_inverse=True)[1]
-    everywhere = np.ones(len(data), bool)
-    telling = _highest(groups, data.digests, everywhere) == len(data) - _highest(
-        len(data) - groups, data.digests, everywhere
-    )
+    pairs = np.unique([data.digests, np.unique(data.groups, return_inverse=True)[1].astype("<u8")], axis=1)
+    telling = ~np.isin(data.digests, pairs[0, 1:][pairs[0, 1:] == pairs[0, :-1]])
     return np.asarray(rows | _highest(rows & telling, data.groups, data.groups != ""))
 
 

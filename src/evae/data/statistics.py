@@ -27,16 +27,14 @@ class DataSample:
 
     @classmethod
     def of(cls, inputs: Inputs, targets: Targets, seed: int) -> "DataSample":
-        rows, labelled = (
-            sampled(each, inputs.images.array, seed) for each in (np.arange(len(inputs)), np.flatnonzero(targets.known))
-        )
+        rows = sampled(np.arange(len(inputs)), inputs.images.array, seed)
+        labelled = sampled(np.flatnonzero(targets.known), inputs.images.array, seed)
         return cls(*inputs[rows], inputs[labelled][0], torch.from_numpy(targets.values[labelled]))
 
 
 def sampled(rows: np.ndarray, images: np.ndarray, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(rows)[
-        : max(20, min(_SAMPLED_IMAGES, _SAMPLED_VALUES // images[0].size))
-    ]
+    count = max(20, min(_SAMPLED_IMAGES, _SAMPLED_VALUES // images[0].size))
+    return np.random.default_rng(seed).permutation(rows)[:count]
 
 
 def summed_variance(x: Tensor) -> float:
@@ -69,9 +67,8 @@ def _is_symmetric(x: Tensor, labels: Tensor) -> bool:
     if len(x) < 2 or min(x.shape[-2:]) < 2:
         return True
     x = x.flatten(1, -3)
-    slant = (x.diff(dim=-1)[..., 1:, :] + x.diff(dim=-1)[..., :-1, :]) * (
-        x.diff(dim=-2)[..., 1:] + x.diff(dim=-2)[..., :-1]
-    )
+    across, down = x.diff(dim=-1), x.diff(dim=-2)
+    slant = (across[..., 1:, :] + across[..., :-1, :]) * (down[..., 1:] + down[..., :-1])
     for odd in (x - x.flip(-1), slant.mean(1, keepdim=True).mean((-2, -1))):  # Both change sign in a mirror.
         odd = functional.normalize(odd.flatten(1))
         sums = odd.new_zeros(int(labels.max()) + 1, odd.shape[1]).index_add_(0, labels, odd)
@@ -90,10 +87,8 @@ def _pose_matters(x: Tensor, labels: Tensor) -> bool:
     mass = functional.normalize((x - x.median()).abs().sum(1).flatten(1), p=1)
     points = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in x.shape[2:]))
     centres = mass @ points
-    spreads = (mass @ (points[:, :, None] * points[:, None]).flatten(1)) - (
-        centres[:, :, None] * centres[:, None]
-    ).flatten(1)
-    moments = torch.cat([centres, functional.normalize(spreads), mass @ points**3], 1)
+    products, squares = ((each[:, :, None] * each[:, None]).flatten(1) for each in (points, centres))
+    moments = torch.cat([centres, functional.normalize(mass @ products - squares), mass @ points**3], 1)
     return bool((variance_between_classes(moments, labels) > 0.2 * moments.var(0) + 1e-9).any())
 
 
@@ -115,7 +110,5 @@ def is_registered(x: Tensor) -> bool:
     one_picture = variances.mean() < 0.005 * means.var()
     deviations = variances[varying].sqrt()
     standardised = means.std() < 0.15 * deviations.mean() and deviations.std() < 0.1 * deviations.mean()
-    return bool(
-        one_picture
-        or (standardised and x.mean((*range(1, x.ndim),)).std() < 0.5 * deviations.mean() and (~varying).any())
-    )
+    steady = x.flatten(1).mean(1).std() < 0.5 * deviations.mean()
+    return bool(one_picture or (standardised and steady and not varying.all()))

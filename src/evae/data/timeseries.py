@@ -55,9 +55,7 @@ def standardised_if(data: Dataset, runs: np.ndarray, reading: Reading) -> Datase
             data = replace(data, runs=runs)
             wanted = _classes_vary(runs, np.where(splits.resolved(data) == "train", data.labels, -1))
         if len(members) == 1:
-            data = data.noting(
-                "If the series joins several runs, name them with --group, so that each is standardised."
-            )
+            data = data.noting("If the series joins several runs, name them with --group, so each is standardised.")
     if wanted and short:
         raise EvaeError(
             f"The run of volume {data.ids[short[0][0]]} has only {len(short[0])} volumes, too few to standardise. "

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from evae.experiments.figure3 import RATIOS
-from evae.experiments.runner import Runner, in_groups, spread
+from evae.experiments.runner import Runner, flat, spread
 from evae.experiments.runs import Row, RunSpec
 from evae.inference.coupling import predicted_distance
 from evae.recipes.networks import Networks
@@ -16,7 +16,7 @@ from evae.recipes.recipe import Recipe
 from evae.report import plots
 
 STEPS = 2000
-SETTINGS = {  # Title → data, options.
+SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {  # Title → data, options.
     "MNIST, Gaussian": ("mnist", {"steps": STEPS, "sigmoid": False}),
     "MNIST, Bernoulli": ("mnist", {"steps": STEPS, "binarise": "fixed"}),
     "CIFAR-10, Gaussian": ("cifar10", {"steps": 800, "batch_size": 64}),
@@ -26,21 +26,15 @@ SEEDS = 3
 
 
 def alpha_law(runner: Runner) -> str:
-    alphas, wanted = (0.0, *RATIOS), []
-    for data, options in SETTINGS.values():
-        splits = runner.splits(data)
-        judge = runner.judge(splits)
-        wanted += [RunSpec(splits, runner.config(keep_labels=0, alpha=alpha, **options), judge) for alpha in alphas]  # type: ignore[arg-type]
-    groups = dict(zip(SETTINGS, in_groups(runner.results(wanted), len(alphas)), strict=True))
+    variants, groups = {alpha: {"alpha": alpha} for alpha in (0.0, *RATIOS)}, {}
+    for title, (data, options) in SETTINGS.items():
+        judge = runner.judge(runner.splits(data))
+        groups[title] = flat(runner.compare(data, variants, 1, {"judge": judge}, keep_labels=0, **options))
     with plots.chart(runner.output("alpha-law.png"), 3, len(groups), (4, 2.6)) as panels:
         for (law, elbo, quality), (title, rows) in zip(panels.T, groups.items(), strict=True):
             ratios, curve = [row["alpha"] / row["critical_alpha"] for row in rows], np.geomspace(0.01, 16, 200)
-            law.plot(
-                curve,
-                [predicted_distance(each, 1, rows[0]["pixel_variance"]) for each in curve],
-                "k--",
-                label="Formula",
-            )
+            formula = [predicted_distance(each, 1, rows[0]["pixel_variance"]) for each in curve]
+            law.plot(curve, formula, "k--", label="Formula")
             for panel, keys in (
                 (law, {"decoder_distance": "Measured", "fixed_pattern": "Its fixed pattern"}),
                 (elbo, {"elbo_base": "Base", "elbo_scaffold": "Scaffold"}),
@@ -76,22 +70,15 @@ def alpha_law(runner: Runner) -> str:
 
 
 def hypothesis1(runner: Runner) -> str:
-    splits, seeds = runner.splits("mnist"), runner.seeds(SEEDS)
-    judge = runner.judge(splits)
-
-    def specs(**variant: Any) -> list[RunSpec]:
-        return [
-            RunSpec(splits, runner.config(keep_labels=0, seed=seed, steps=STEPS, **variant), judge) for seed in seeds
-        ]
-
-    groups = {}
+    common: dict[str, Any] = {"keep_labels": 0, "steps": STEPS}
+    groups: dict[tuple[float, str], list[Row]] = {}
+    judge = runner.judge(splits := runner.splits("mnist"))
     for width in WIDTHS:
-        independent = specs(alpha=0.0, width=width)
-        rows = runner.results(independent + specs(alpha="diverse", width=width))
-        single = _width_of_one_vae(runner.model(independent[0]).module_.recipe, rows[0]["parameters"])
-        rows += runner.results(specs(method="vae", width=single))
-        for name, each in zip(("α = 0", "diverse", "One VAE"), in_groups(rows, len(seeds)), strict=True):
-            groups[width, name] = each
+        pair: dict[Any, dict[str, Any]] = {(width, "α = 0"): {"alpha": 0.0}, (width, "diverse"): {"alpha": "diverse"}}
+        groups |= runner.compare("mnist", pair, SEEDS, {"judge": judge}, width=width, **common)
+        recipe = runner.model(RunSpec(splits, runner.config(alpha=0.0, width=width, **common), judge)).module_.recipe
+        single = {"method": "vae", "width": _width_of_one_vae(recipe, groups[width, "α = 0"][0]["parameters"])}
+        groups |= runner.compare("mnist", {(width, "One VAE"): single}, SEEDS, {"judge": judge}, **common)
     with plots.chart(runner.output("hypothesis1.png"), 1, 2) as (panels,):
         for panel, key in zip(panels, ("recall", "precision"), strict=True):
             for name in dict.fromkeys(name for _, name in groups):
@@ -109,13 +96,12 @@ def hypothesis1(runner: Runner) -> str:
         }
         for (width, name), rows in groups.items()
     ]
-    return runner.publish("hypothesis1", [row for rows in groups.values() for row in rows], table)
+    return runner.publish("hypothesis1", flat(groups), table)
 
 
 def _width_of_one_vae(recipe: Recipe, parameters: int) -> float:
     def surplus(width: float) -> int:
-        return (
-            sum(each.numel() for each in Networks(replace(recipe, width=width)).vae("base").parameters()) - parameters
-        )
+        vae = Networks(replace(recipe, width=width)).vae("base")
+        return sum(each.numel() for each in vae.parameters()) - parameters
 
     return float(round(brentq(surplus, recipe.width, 3 * recipe.width, xtol=1e-3), 2))

@@ -1,12 +1,11 @@
 """Methods side by side, on the default network."""
 
 import statistics
-from collections.abc import Sequence
 from typing import Any
 
 from evae.experiments import published
-from evae.experiments.runner import Runner, in_groups, spread
-from evae.experiments.runs import Row, RunSpec
+from evae.experiments.runner import Runner, flat, spread
+from evae.experiments.runs import Row
 from evae.report import plots
 
 LABELS_ONLY = ("supervised", "bnn")
@@ -24,7 +23,7 @@ ABLATION: dict[str, dict[str, Any]] = {
 }
 
 
-def _bars(runner: Runner, name: str, panels: dict[str, dict[str, Sequence[Row]]]) -> None:
+def _bars(runner: Runner, name: str, panels: dict[str, dict[str, list[Row]]]) -> None:
     with plots.chart(runner.output(f"{name}.png"), 1, len(panels), (4, 3.2)) as (axes,):
         for panel, (title, groups) in zip(axes, panels.items(), strict=True):
             means = [100 * statistics.mean(row["error"] for row in rows) for rows in groups.values()]
@@ -41,29 +40,26 @@ def mnist_baselines(runner: Runner) -> str:
         ("100 labels", 100, False, methods),
         ("100 labels, and no other images", 100, True, SEMI_SUPERVISED),
     ):
-        configs = [runner.config(method=name, keep_labels=labels, minutes=MNIST_MINUTES) for name in names]
-        rows = runner.results([RunSpec(runner.splits("mnist"), config, labelled_only=only) for config in configs])
-        panels[title] = dict(zip(names, in_groups(rows, 1), strict=True))
+        variants = {name: {"method": name} for name in names}
+        panels[title] = runner.compare(
+            "mnist", variants, 1, {"labelled_only": only}, keep_labels=labels, minutes=MNIST_MINUTES
+        )
     _bars(runner, "mnist-baselines", panels)
     table = [
         {"Method": name}
         | {title: spread(rows[name], "error", 100, 2) if name in rows else None for title, rows in panels.items()}
         for name in methods
     ]
-    rows = [row for groups in panels.values() for group in groups.values() for row in group]
+    rows = [row for groups in panels.values() for row in flat(groups)]
     return runner.publish("mnist-baselines", rows, table, "Test error in per cent, for one draw of the labels.")
 
 
 def baselines(runner: Runner) -> str:
     """Every method on CIFAR-10 with 4,000 labels, for the same time."""
-    methods, seeds = (*LABELS_ONLY, *SEMI_SUPERVISED, "evae"), runner.seeds(SEEDS)
-    configs = [
-        runner.config(method=name, keep_labels=4000, minutes=CIFAR_MINUTES, seed=seed, **CIFAR_OPTIONS.get(name, {}))
-        for name in methods
-        for seed in seeds
-    ]
-    rows = runner.results([RunSpec(runner.splits("cifar10"), config) for config in configs])
-    groups = dict(zip(methods, in_groups(rows, len(seeds)), strict=True))
+    variants = {
+        name: {"method": name, **CIFAR_OPTIONS.get(name, {})} for name in (*LABELS_ONLY, *SEMI_SUPERVISED, "evae")
+    }
+    groups = runner.compare("cifar10", variants, SEEDS, keep_labels=4000, minutes=CIFAR_MINUTES)
     _bars(runner, "baselines", {"At equal compute": groups})
     claimed = published.BASELINE_ERRORS | {"evae": min(published.EVAE_ERRORS.values())}
     table = [
@@ -75,27 +71,18 @@ def baselines(runner: Runner) -> str:
         }
         for name, each in groups.items()
     ]
-    return runner.publish("baselines", rows, table)
+    return runner.publish("baselines", flat(groups), table)
 
 
 def ablation(runner: Runner) -> str:
     """Hypothesis 2, one part at a time, for the same number of steps."""
-    seeds = runner.seeds(SEEDS)
-    configs = [
-        runner.config(keep_labels=4000, steps=ABLATION_STEPS, seed=seed, **each)
-        for each in ABLATION.values()
-        for seed in seeds
-    ]
-    rows = runner.results(
-        [RunSpec(runner.splits("cifar10"), config, probe=config.method == "evae") for config in configs]
-    )
-    groups = dict(zip(ABLATION, in_groups(rows, len(seeds)), strict=True))
-    probed = {
-        name: [{"error": row["probe_error"]} for row in each]
-        for name, each in groups.items()
-        if "probe_error" in each[0]
-    }
-    _bars(runner, "ablation", {"The classifier": groups, "A linear probe on the base's latent": dict(probed)})
+    groups: dict[str, list[Row]] = {}
+    for name, variant in ABLATION.items():
+        groups |= runner.compare(
+            "cifar10", {name: variant}, SEEDS, {"probe": "alpha" in variant}, keep_labels=4000, steps=ABLATION_STEPS
+        )
+    probed = {name: [{"error": row["probe_error"]} for row in groups[name]] for name in list(ABLATION)[2:]}
+    _bars(runner, "ablation", {"The classifier": groups, "A linear probe on the base's latent": probed})
     table = [
         {
             "Model": name,
@@ -104,4 +91,4 @@ def ablation(runner: Runner) -> str:
         }
         for name, each in groups.items()
     ]
-    return runner.publish("ablation", rows, table)
+    return runner.publish("ablation", flat(groups), table)

@@ -2,10 +2,10 @@
 
 import hashlib
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 
@@ -24,6 +24,9 @@ _LANDMARKS = {"mnist": "train-images?idx3*", "cifar10": "data_batch_1.bin"}
 _QUICK_STEPS = 6
 _QUICK_LABELS = 100
 _JUDGE_STEPS = 1000
+
+Key = TypeVar("Key")
+Options = dict[str, Any]
 
 
 @dataclass
@@ -86,6 +89,14 @@ class Runner:
         joblib.Parallel(min(jobs, len(shares)) or 1, batch_size=1)(joblib.delayed(_complete)(*each) for each in shares)
         return [runs.saved_result(folder) or {} for folder in folders]
 
+    def compare(
+        self, data: str, variants: Mapping[Key, Options], seeds: int, spec: Options | None = None, **common: Any
+    ) -> dict[Key, list[Row]]:
+        """Each variant's rows, one for each seed. `spec` has the fields of `RunSpec` besides its data and options."""
+        configs = (self.config(seed=seed, **common, **each) for each in variants.values() for seed in self.seeds(seeds))
+        rows = iter(self.results([RunSpec(self.splits(data), config, **spec or {}) for config in configs]))
+        return {key: [next(rows) for _ in self.seeds(seeds)] for key in variants}
+
     def model(self, spec: RunSpec) -> Estimator:
         return load(spec.folder(self.out), device=self.device)
 
@@ -133,8 +144,8 @@ def spread(rows: Sequence[Row], key: str, factor: float = 1.0, digits: int = 1) 
     return f"{statistics.mean(values):.{digits}f}{deviation}"
 
 
-def in_groups(rows: Sequence[Row], size: int) -> list[Sequence[Row]]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def flat(groups: Mapping[Any, Sequence[Row]]) -> list[Row]:
+    return [row for rows in groups.values() for row in rows]
 
 
 def _find(folder: Path, name: str) -> Path:

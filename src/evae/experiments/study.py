@@ -34,12 +34,8 @@ def build(source: Path, page: Path, pairs: int, overwrite: bool = False) -> Path
             code = "item-" + secrets.token_hex(6)
             key[code] = alpha
             items.append({"code": code, "picture": templating.inline(pair[random.sample(range(2), 2)])})
-    templating.write_page(
-        Output(page, "a study", overwrite),
-        "study.html",
-        items=sorted(items, key=lambda item: item["code"]),
-        scale=SCALE,
-    )
+    items.sort(key=lambda item: item["code"])
+    templating.write_page(Output(page, "a study", overwrite), "study.html", items=items, scale=SCALE)
     Output(key_path, "a key", overwrite).write(json.dumps(key, indent=1).encode())
     return key_path
 
@@ -70,12 +66,8 @@ def analyse(sheets: Sequence[Path], key_path: Path) -> dict[str, Any]:
     anova: dict[str, float] | str = "needs two values of α, and two raters who differ"
     if len(groups) > 1 and any(len(set(scores)) > 1 for scores in groups.values()):
         test, count = stats.f_oneway(*groups.values()), sum(map(len, groups.values()))
-        anova = {
-            "F": float(test.statistic),
-            "p": float(test.pvalue),
-            "df_between": len(groups) - 1,
-            "df_within": count - len(groups),
-        }
+        freedom = {"df_between": len(groups) - 1, "df_within": count - len(groups)}
+        anova = {"F": float(test.statistic), "p": float(test.pvalue), **freedom}
     means = {alpha: {"mean": statistics.fmean(scores), "raters": len(scores)} for alpha, scores in groups.items()}
     return {"raters": len({rater for rater, _ in ratings}), "ratings": len(ratings), "by_alpha": means, "anova": anova}
 

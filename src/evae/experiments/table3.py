@@ -9,8 +9,8 @@ from scipy import stats
 from evae.config import alpha_ratio
 from evae.experiments import published
 from evae.experiments.figure3 import RATIOS
-from evae.experiments.runner import Runner, in_groups, spread
-from evae.experiments.runs import Row, RunSpec, alpha_text
+from evae.experiments.runner import Runner, spread
+from evae.experiments.runs import Row, alpha_text
 from evae.report import plots
 
 STEPS = 2000  # Four of Table 1's fifty epochs.
@@ -21,16 +21,10 @@ BASELINES = ("bnn", "vat", "ladder")
 
 
 def _results(
-    runner: Runner, variants: Sequence[dict[str, Any]], seeds: int, steps: int | None = STEPS
+    runner: Runner, variants: list[dict[str, Any]], seeds: int, steps: int | None = STEPS
 ) -> list[Sequence[Row]]:
-    wanted = [
-        RunSpec(
-            runner.splits("cifar10"), runner.config(preset="paper", keep_labels=4000, steps=steps, seed=seed, **variant)
-        )
-        for variant in variants
-        for seed in runner.seeds(seeds)
-    ]
-    return in_groups(runner.results(wanted), len(runner.seeds(seeds)))
+    common: dict[str, Any] = {"preset": "paper", "keep_labels": 4000, "steps": steps}
+    return [*runner.compare("cifar10", dict(enumerate(variants)), seeds, **common).values()]
 
 
 def _printed(runner: Runner) -> list[Sequence[Row]]:
@@ -74,10 +68,8 @@ def table3(runner: Runner) -> str:
 
 
 def figure4(runner: Runner) -> str:
-    printed, scaled = (
-        _printed(runner),
-        _results(runner, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], 1),
-    )
+    printed = _printed(runner)
+    scaled = _results(runner, [{"alpha": each, "kernel": "scaled"} for each in RATIOS], 1)
     with plots.chart(runner.output("figure4.png"), 1, 2, (5.4, 3.4)) as ((left, right),):
         names = [alpha_text(alpha) for alpha in published.ALPHAS]
         left.errorbar(names, *_errors(printed), fmt="o-", label="Measured, shortened")

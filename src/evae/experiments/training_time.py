@@ -1,5 +1,6 @@
 """The "prolonged training" of §7: how long the base VAE takes to reach one ELBO, alone and in an EVAE."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def training_time(runner: Runner) -> str:
-    wanted = [
-        RunSpec(
-            runner.splits("mnist"), runner.config(preset="paper", latent_dim=32, keep_labels=0, steps=STEPS, **variant)
-        )
-        for variant in VARIANTS.values()
-    ]
+    config = partial(runner.config, preset="paper", latent_dim=32, keep_labels=0, steps=STEPS)
+    wanted = [RunSpec(runner.splits("mnist"), config(**variant)) for variant in VARIANTS.values()]
     runner.results(wanted)
     rows: list[Row] = []
     curves: dict[str, list[Row]] = {}
@@ -52,6 +49,5 @@ def training_time(runner: Runner) -> str:
         }
         for name, point in reached.items()
     ]
-    return runner.publish(
-        "training-time", rows, table, f"To a training ELBO of {target:.1f}, the best that all three reach."
-    )
+    remark = f"To a training ELBO of {target:.1f}, the best that all three reach."
+    return runner.publish("training-time", rows, table, remark)

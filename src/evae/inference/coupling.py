@@ -24,9 +24,7 @@ def diagnose(model: Model, images: np.ndarray) -> dict[str, Any]:
     def of_batch(inputs: Tensor, x: Tensor) -> Tensor:
         b, s = (vae(x, features=vae.encoder(inputs)) for vae in method.vaes.values())
         x_b, x_s = b.mean[0], s.mean[0]
-        squares = [
-            (one - other).square().sum(1) for one, other in ((b.z[0], s.z[0]), (x_b, x.flatten(1)), (x_s, x.flatten(1)))
-        ]
+        squares = [each.square().sum(1) for each in (b.z[0] - s.z[0], x_b - x.flatten(1), x_s - x.flatten(1))]
         return torch.cat([torch.stack(squares, 1), x_b - x_s], 1)
 
     rows = model.map(of_batch, model.prepare(images, draws=True))

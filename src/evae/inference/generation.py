@@ -28,11 +28,9 @@ def sample(model: Model, count: int, label: Any, decoder: str, *, prior: bool, s
     chosen, position = roles(model, decoder), None if label is None else _position(model, label)
     if prior and position is not None and "base" in chosen:
         raise EvaeError("The base's prior knows no classes. Use the scaffold's decoder, or do not ask for the prior.")
-    counts = [len(part) for part in np.array_split(np.arange(count), len(chosen))]
+    counts = zip(chosen, map(len, np.array_split(np.arange(count), len(chosen))), strict=True)
     with torch.no_grad(), computing(seed, model.device):
-        latents = {
-            role: model.vaes[role].draw(n, position, prior=prior) for role, n in zip(chosen, counts, strict=True) if n
-        }
+        latents = {role: model.vaes[role].draw(n, position, prior=prior) for role, n in counts if n}
     return storage.concatenate([_decoded(model, role, z) for role, z in latents.items()])
 
 
@@ -60,12 +58,10 @@ def _latents(model: Model, images: np.ndarray) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def _decoded(model: Model, role: str, z: Tensor) -> np.ndarray:
-    vae = model.vaes[role].eval()
+    vae, prep = model.vaes[role].eval(), model.preprocessing
     images = storage.scratch((len(z), *model.preprocessing.given_shape), np.float32)
     for part in storage.chunks(images):
-        images[part] = model.preprocessing.restore(
-            vae.decode(z[part].to(model.device)).view(-1, *model.preprocessing.shape)
-        )
+        images[part] = prep.restore(vae.decode(z[part].to(model.device)).view(-1, *prep.shape))
     return images
 
 

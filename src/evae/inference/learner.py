@@ -12,11 +12,9 @@ from evae.training.stages import Stage, Trainable
 class Learner(Trainable):
     def __init__(self, networks: Networks) -> None:
         super().__init__()
-        recipe = networks.recipe
+        recipe, held = networks.recipe, networks.recipe.held_out
         self.method = method_named(recipe.method)(networks)
-        self.selection = (
-            HoldOutSelection(recipe.task, recipe.held_out, self._classification.teacher) if recipe.held_out else None
-        )
+        self.selection = HoldOutSelection(recipe.task, held, self._classification.teacher) if held else None
 
     @property
     def _classification(self) -> ClassifierMethod:
@@ -26,9 +24,8 @@ class Learner(Trainable):
         if self.selection is None:
             return self.method.stages()
         part = self._classification
-        return self.selection.stages(
-            self.method.stages(), [part.classifier, part.teacher], part.probabilities, part.recipe.self_trains
-        )
+        networks = [part.classifier, part.teacher]
+        return self.selection.stages(self.method.stages(), networks, part.probabilities, part.recipe.self_trains)
 
     def after_step(self, step: int) -> None:
         self.method.after_step(step)

@@ -17,6 +17,7 @@ from evae.config import SIZES, Config
 from evae.data import limits, splits
 from evae.data.dataset import Dataset
 from evae.data.images import Images, Inputs
+from evae.data.names import counterparts
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
 from evae.inference.learner import Learner
@@ -127,7 +128,8 @@ class Model:
     def to_export(self) -> Run:
         """The run without a pixel, id or label of any image."""
         run = self.to_run()
-        return replace(run, description=run.description | {"exported": True}, records={}, findings={}, pictures={})
+        anchors = {name: each for name, each in run.anchors.items() if name != "features"}  # They can be voxels.
+        return Run(run.description | {"exported": True}, run.weights, run.training, run.history, anchors)
 
     def on(self, device: torch.device) -> "Model":
         with computing(0, device):
@@ -188,7 +190,9 @@ class Model:
 
     def has_label(self, data: Dataset) -> np.ndarray:
         """Then or now. Labels that the run was told to hide stay hidden."""
-        now = self.config.keep_labels is None and np.isin(data.digests, data.digests[data.targets.known])
+        # Folders of patients, read without the sheet, look like classes that the model has never heard of.
+        ours = not self.classes or any(each is not None for each in counterparts(data.classes, self.classes))
+        now = ours and self.config.keep_labels is None and np.isin(data.digests, data.digests[data.targets.known])
         return np.asarray(np.logical_or(self.was_labelled(data), now))
 
     def is_held_out(self, data: Dataset) -> np.ndarray:

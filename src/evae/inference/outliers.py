@@ -45,9 +45,8 @@ def pixel_scores(model: Model, inputs: Inputs) -> np.ndarray:
     if not model.reference_statistics:
         return np.zeros(len(inputs))
     mean_image = model.reference_tensors["mean_image"].to(model.device)
-    measures = dict(
-        zip(OF_PIXELS, model.map(lambda _, pixels: _pixel_measures(pixels, mean_image), inputs).T, strict=True)
-    )
+    values = model.map(lambda _, pixels: _pixel_measures(pixels, mean_image), inputs)
+    measures = dict(zip(OF_PIXELS, values.T, strict=True))
     return np.asarray(np.linalg.norm(outliers.z_scores(measures, model.reference_statistics), axis=0))
 
 
@@ -89,14 +88,12 @@ def _measures(model: Model, inputs: Inputs, reference: Reference, rows: np.ndarr
             if len(drawn) > 1:
                 found["disagreement"] = _log_size(drawn[0] - drawn[1])
             found["latent"] = _log_size((z - reference["latent_mean"]) @ reference["latent_whitening"])
-        if model.classes:
+        if "features" in reference:
             likeness = functional.normalize(method.features(x)[1]) @ reference["features"].T
             nearest = likeness.topk(min(3, likeness.shape[1])).values[:, -1]
             found["features"] = 0.5 * (1 - nearest).clamp(min=1e-6).log()
         names[len(OF_PIXELS) :] = found
-        return torch.cat(
-            [_pixel_measures(pixels, reference["mean_image"]), *(each[:, None] for each in found.values())], 1
-        )
+        return torch.column_stack([_pixel_measures(pixels, reference["mean_image"]), *found.values()])
 
     values = model.map(of_batch, inputs, rows)
     return dict(zip(names, values.T, strict=True))

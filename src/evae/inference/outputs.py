@@ -14,6 +14,7 @@ from evae.analysis.outliers import ODD
 from evae.data.dataset import Dataset
 from evae.data.holdout import independent_units
 from evae.data.images import Inputs
+from evae.data.names import counterparts
 from evae.errors import EvaeError, check_range
 from evae.inference import outliers
 from evae.inference.model import Model
@@ -47,16 +48,17 @@ class ModelOutputs:
         free = free[np.sort(np.unique(data.digests[self.rows[free]], return_index=True)[1])]
         usual = oddness[self.rows[free]] < ODD  # A label on a blank image would teach nothing.
         free = free[usual] if usual.sum() >= count else free
-        return np.asarray(
-            np.take(self.rows, free[label_choice.choose(self.probabilities[free], self.features[free], count)])
-        )
+        chosen = label_choice.choose(self.probabilities[free], self.features[free], count)
+        return np.asarray(self.rows[free[chosen]])
 
     def label_issues(self, model: Model, data: Dataset) -> tuple[np.ndarray, dict[str, list[Any]]]:
         """The rows whose labels look wrong, and columns that describe them."""
         rows, likelier, doubt = np.arange(0), np.arange(0), np.empty(0)
+        theirs = [len(model.classes) if each is None else each for each in counterparts(data.classes, model.classes)]
         if model.classes and data.classes:
-            given = metrics.matched(model.classes, data)[1][self.rows]
-            known = (data.targets.known & model.has_label(data))[self.rows] & (given < len(model.classes))
+            given = np.array(theirs)[data.labels[self.rows]]
+            known = (data.targets.known & model.has_label(data) & ~model.is_held_out(data))[self.rows]
+            known &= given < len(model.classes)
             found, likelier, doubt = label_issues.find(self.probabilities, self.features, self.latents, given, known)
             rows = self.rows[found]
         return rows, {

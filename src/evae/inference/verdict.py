@@ -39,9 +39,8 @@ def comparison(model: Model) -> dict[str, Any]:
     groups, gain = int(selection.groups.max()) + 1, helped - alone
     half = float(stdtrit(groups - 1, 0.975)) * error if groups >= _FEWEST_GROUPS else 2.0
     low, high = max(-1.0, gain - half), min(1.0, gain + half)
-    verdict = (
-        "helped" if low > 0 else "hurt" if high < 0 else "no difference" if max(-low, high) < _TIE else "too few labels"
-    )
+    undecided = "no difference" if max(-low, high) < _TIE else "too few labels"
+    verdict = "helped" if low > 0 else "hurt" if high < 0 else undecided
     if verdict == "helped" and steps < _FAIR_STEPS:
         verdict = "too little time"
     among = f" from {groups:,} group{'s' * (groups > 1)}" if groups < len(selection.labels) else ""

@@ -13,8 +13,9 @@ from evae.methods.self_training import SelfTraining, Supervised
 from evae.nets.coupling import Coupling
 from evae.nets.vae import VAEOutput
 from evae.recipes.networks import ROLES, Networks
-from evae.training.stages import Batch, Losses, Stage, Update
+from evae.training.stages import Batch, Losses, ParameterGroup, Stage, Update
 
+_PARTS = (*ROLES, "classifier")
 _LONG_STAGE = 200  # Steps. Labels that need more may take all of a short budget, and the classifier comes first:
 _VAE_EVERY = 6  # the VAEs then get one step in so many.
 
@@ -58,7 +59,7 @@ class EncapsulatedVAE(Method):
         return alpha_ratio(alpha) * self.critical_alpha() if isinstance(alpha, str) else alpha
 
     def forward(
-        self, batch: Batch, progress: float, learning: Sequence[str] = (*ROLES, "classifier"), self_trains: bool = False
+        self, batch: Batch, progress: float, learning: Sequence[str] = _PARTS, self_trains: bool = False
     ) -> Losses:
         """The losses, with gradients for the parts that are `learning`."""
         count = max(2, round(self.recipe.vae.batch_share * len(batch.inputs)))
@@ -68,11 +69,8 @@ class EncapsulatedVAE(Method):
                 encoded[role] = vae.encoder(x)
         if part := self.classification:
             with torch.no_grad():
-                logits = (
-                    part.classifier.head(encoded["scaffold"]).float()
-                    if self.shared
-                    else part.logits(batch.inputs if self_trains else x)
-                )
+                seen = batch.inputs if self_trains else x
+                logits = part.classifier.head(encoded["scaffold"]).float() if self.shared else part.logits(seen)
             y = batch.targets[:count].where(batch.known[:count], logits[:count].argmax(1))
             if "classifier" in learning:
                 weight = self.recipe.data.pixels if self.shared else 1  # There, a label weighs as one for each pixel.
@@ -91,18 +89,14 @@ class EncapsulatedVAE(Method):
         own = self.networks.groups(part.classifier.head if self.shared else part.classifier) if part else []
 
         def updates(stage: Stage) -> list[Update]:
-            objective = partial(self, self_trains=stage.images > 0)
+            def update(learning: Sequence[str], groups: list[ParameterGroup], every: int = 1) -> Update:
+                return Update(partial(self, learning=learning, self_trains=stage.images > 0), groups, every)
+
             if self.recipe.coupling.update == "alternating":  # Algorithm 1: each in turn, while the other is fixed.
-                return [
-                    Update(partial(objective, learning=["base"]), base),
-                    Update(partial(objective, learning=["scaffold", "classifier"]), scaffold + own),
-                ]
+                return [update(["base"], base), update(["scaffold", "classifier"], scaffold + own)]
             if part and not self.shared and stage.least_steps > _LONG_STAGE:
-                return [
-                    Update(partial(objective, learning=ROLES), base + scaffold, _VAE_EVERY),
-                    Update(partial(Supervised.forward, part), own),
-                ]
-            return [Update(objective, base + scaffold + own)]
+                return [update(ROLES, base + scaffold, _VAE_EVERY), Update(partial(Supervised.forward, part), own)]
+            return [update(_PARTS, base + scaffold + own)]
 
         stages = part.stages() if part else [Stage([])]
         return [replace(each, updates=updates(each), images=self.recipe.optimiser.batch_size) for each in stages]

@@ -111,9 +111,8 @@ class ClassifierMethod(Method):
         return self.teacher.forward(x)
 
     def probabilities(self, x: Tensor) -> Tensor:
-        return torch.stack([self.task.probabilities(self.logits(each)) for each in self.augment.at_test_time(x)]).mean(
-            0
-        )
+        views = self.augment.at_test_time(x)
+        return torch.stack([self.task.probabilities(self.logits(view)) for view in views]).mean(0)
 
     def embed(self, x: Tensor) -> Tensor:
         return self.teacher.embed(x)

@@ -69,10 +69,8 @@ class SelfTraining(Supervised):
         (alone,), (images, labelled) = super().stages(), ClassifierMethod.batch_sizes(self)
         later = replace(alone, images=images, labelled=labelled) if self.recipe.self_trains else alone
         steps = _PASSES_OVER_LABELS * self.recipe.data.labelled // alone.labelled
-        return [
-            replace(alone, share=_LABELS_ONLY, least_steps=steps),
-            replace(later, share=1 - _LABELS_ONLY, continues=True),
-        ]
+        first = replace(alone, share=_LABELS_ONLY, least_steps=steps)
+        return [first, replace(later, share=1 - first.share, continues=True)]
 
 
 def _mixup(most: float, *tensors: Tensor) -> list[Tensor]:

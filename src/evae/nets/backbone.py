@@ -42,9 +42,8 @@ class Transform:
         size: int | tuple[int, int] = shortest if shortest and crop else _sides(given) or crop or _sides(_USUAL_SIDE)
         if processor.get("crop_pct") and shortest and shortest < 384:  # ConvNeXt's rule, which ResNet shares.
             size, crop = int(shortest / processor["crop_pct"]), crop or _sides(shortest)
-        normalises = processor.get(
-            "do_normalize", "image_mean" in processor and "image_processor_type" not in processor
-        )
+        bare = "image_processor_type" not in processor  # Then no class has filled in its defaults.
+        normalises = processor.get("do_normalize", bare and "image_mean" in processor)
         return cls(
             size,
             crop,
@@ -69,10 +68,8 @@ class Transform:
         shrinks = any(old > side for old, side in zip(sides, new, strict=True))
         x = nn.functional.interpolate(x, new, mode="bicubic" if self.bicubic else "bilinear", antialias=shrinks)
         if self.crop:
-            (top, bottom), (left, right) = (
-                ((a - b) // 2, (a - b + 1) // 2) for a, b in zip(new, self.crop, strict=True)
-            )
-            x = nn.functional.pad(x, (-left, -right, -top, -bottom))
+            rows, columns = new[0] - self.crop[0], new[1] - self.crop[1]
+            x = nn.functional.pad(x, (-(columns // 2), -columns // 2, -(rows // 2), -rows // 2))
         mean, deviation = (x.new_tensor(each).view(-1, 1, 1) for each in (self.mean, self.deviation))
         x = (x.clamp(0, 1) * self.scale - mean) / deviation
         return x.flip(1) if self.bgr else x
@@ -120,9 +117,6 @@ class Backbone(nn.Module):
         self.fingerprint = self._hash_of_tensors(model, found["missing_keys"]) if stretches else _hash_of_files(folder)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._pooled(x)
-
-    def _pooled(self, x: Tensor) -> Tensor:
         hidden: Tensor = self.model(pixel_values=self.transform(x)).last_hidden_state.float()
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
@@ -134,7 +128,7 @@ class Backbone(nn.Module):
             raise ValueError("it does not take images. Choose a vision model.")
         image = torch.linspace(0, 1, 3 * 32 * 32).view(1, 3, 32, 32)
         with torch.random.fork_rng(devices=[]):
-            first, second = (self._pooled(image) for _ in range(2))
+            first, second = (self(image) for _ in range(2))
         if not torch.allclose(first, second, atol=1e-4):
             raise ValueError("its features are random, as those of a masked autoencoder are. Choose another model.")
 

@@ -22,9 +22,8 @@ class Likelihood(nn.Module):
 
 class Bernoulli(Likelihood):
     def forward(self, output: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.mean(output), -binary_cross_entropy_with_logits(output, x.expand_as(output), reduction="none").sum(
-            -1
-        )
+        losses = binary_cross_entropy_with_logits(output, x.expand_as(output), reduction="none")
+        return self.mean(output), -losses.sum(-1)
 
     def largest_variance(self) -> float:
         return 0.25

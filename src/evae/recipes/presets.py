@@ -38,10 +38,8 @@ def _common(config: Config, prep: Preprocessing, sample: DataSample, data: DataS
     while batch_size > 32 and batch_size * math.prod(data.shape[1:]) > 2**20:
         batch_size //= 2
     likelihood = "bernoulli" if prep.binarise or prep.two_valued else "gaussian"
-    sigma, epsilon = (
-        math.sqrt(data.pixel_variance / data.pixels) / 2,
-        0.2 * math.sqrt(statistics.summed_variance(sample.inputs)),
-    )
+    sigma = math.sqrt(data.pixel_variance / data.pixels) / 2
+    epsilon = 0.2 * math.sqrt(statistics.summed_variance(sample.inputs))
     return Recipe(
         config.method,
         data,
@@ -70,16 +68,14 @@ def _default(recipe: Recipe, config: Config, prep: Preprocessing, sample: DataSa
         elif augmentation.turn >= ANY_TURN:
             # Solid shapes have no texture to bring out, and are learned so slowly that early pseudo-labels would hold
             # the classifier back.
-            classifier = replace(
-                classifier, widths=tuple(each // 2 for each in classifier.widths[:-1]), whitening_floor=3.0
-            )
+            widths = tuple(each // 2 for each in classifier.widths[:-1])
+            classifier = replace(classifier, widths=widths, whitening_floor=3.0)
         else:
             pseudo_labels = _against_drift(data)
     classifier = replace(classifier, widths=tuple(max(8, round(each * config.width)) for each in classifier.widths))
     kind = _vae_kind(config, data)
-    latent_dim = config.latent_dim or (
-        8 if data.pixels <= 256 else 16 if data.pixels <= 1024 and kind != "residual" else 32
-    )
+    usual = 8 if data.pixels <= 256 else 16 if data.pixels <= 1024 and kind != "residual" else 32
+    latent_dim = config.latent_dim or usual
     share = {"dense": 1 / 2, "conv": 1 / 4, "residual": 1 / 8}[kind] if recipe.classes else 1.0
     # Each Gaussian needs images for its whole covariance.
     clusters = min(_MOST_CLUSTERS, data.images // (2 * latent_dim**2)) * (kind == "residual" and not recipe.classes)
@@ -91,10 +87,9 @@ def _against_drift(data: DataStatistics) -> records.PseudoLabelRecipe:
     """With many images and labels, time limits the classifier, and its latest predictions are its best."""
     if data.images > SMALL and data.labelled > _FEW_LABELS:
         return records.PseudoLabelRecipe()
-    recipe = records.PseudoLabelRecipe(
-        temporal_ensemble=0 < data.images * len(data.label_counts) <= _ENSEMBLED_VALUES, mixup=0.5
-    )
-    return replace(recipe, recency=max(0.0, data.images / 5000 - 1) * (data.labelled > _FEW_LABELS))
+    ensemble = 0 < data.images * len(data.label_counts) <= _ENSEMBLED_VALUES
+    recency = max(0.0, data.images / 5000 - 1) * (data.labelled > _FEW_LABELS)
+    return records.PseudoLabelRecipe(temporal_ensemble=ensemble, recency=recency, mixup=0.5)
 
 
 def _vae_kind(config: Config, data: DataStatistics) -> Literal["dense", "conv", "residual"]:

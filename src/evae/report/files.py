@@ -58,9 +58,8 @@ class Output:
     def write(self, content: bytes) -> None:
         self.check()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(
-            self.path.resolve(), gzip.compress(content, 1, mtime=0) if self.suffix == ".nii.gz" else content
-        )
+        content = gzip.compress(content, 1, mtime=0) if self.suffix == ".nii.gz" else content
+        write_atomically(self.path.resolve(), content)
 
     def write_array(self, array: np.ndarray) -> None:
         content = io.BytesIO()

@@ -36,9 +36,7 @@ def write_picture(out: Output, image: Image.Image, *frames: Image.Image) -> None
     content, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("comment", out.mark)
     film: dict[str, Any] = {"save_all": True, "append_images": frames, "duration": 120, "loop": 0} if frames else {}
-    image.save(
-        content, Image.registered_extensions()[out.suffix], pnginfo=notes, comment=out.mark, optimize=True, **film
-    )
+    image.save(content, Image.registered_extensions()[out.suffix], pnginfo=notes, comment=out.mark, **film)
     out.write(content.getvalue())
 
 

@@ -88,9 +88,8 @@ def _is_untouched(path: Path, kind: str) -> bool:
     try:
         rows = _rows(path)
         header = next(rows, [])
-        return bool(re.fullmatch(pattern, "\0".join(header))) and all(
-            len(row) == len(header) and is_ours(header, row) for row in rows
-        )
+        fits = bool(re.fullmatch(pattern, "\0".join(header)))
+        return fits and all(len(row) == len(header) and is_ours(header, row) for row in rows)
     except (ValueError, csv.Error):
         return False
 

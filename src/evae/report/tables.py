@@ -38,12 +38,8 @@ def predictions(data: Dataset, answers: dict[str, Any]) -> Table:
     columns = {"id": data.ids, **answers}
     if data.listed:
         readable = Table(columns).rows()
-        rows = [
-            (id, f"unreadable: {data.skipped[id]}", None, True, *[None] * (len(columns) - 4))
-            if id in data.skipped
-            else next(readable)
-            for id in data.listed
-        ]
+        skipped, listed, blank = data.skipped, data.listed, (None, True, *[None] * (len(columns) - 4))
+        rows = [(id, f"unreadable: {why}", *blank) if (why := skipped.get(id)) else next(readable) for id in listed]
         columns = {name: list(column) for name, column in zip(columns, zip(*rows, strict=True), strict=True)}
     return Table(columns)
 

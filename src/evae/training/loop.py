@@ -57,6 +57,7 @@ class Trainer:
             )
         self.edges = [0.0, *itertools.accumulate(stage.share for stage in self.stages[:-1]), 1.0]
         self.state = TrainingState()
+        self.optimisers: dict[ParameterGroup, tuple[torch.optim.Optimizer, list[Tensor]]] = {}
         self.history: list[dict[str, float]] = []
         self.totals: dict[tuple[str, ...], tuple[Tensor, int]] = {}  # Names → summed losses, and their number.
         self._prepare_stage()
@@ -116,10 +117,8 @@ class Trainer:
         torch.autograd.backward(values.sum())
         with torch.no_grad():
             for group in update.groups:
-                optimiser, factor = (
-                    self.optimisers[group][0],
-                    schedule(self.state.stage_step, progress) if group.scheduled else 1,
-                )
+                optimiser, _ = self.optimisers[group]
+                factor = schedule(self.state.stage_step, progress) if group.scheduled else 1
                 optimiser.param_groups[0]["lr"] = group.learning_rate * factor / 2**self.state.recoveries
                 optimiser.step()
         for parameter in parameters:
@@ -156,9 +155,7 @@ class Trainer:
         self.batches = Batches(self.data, self.seed, stage, self.processes.rank, self.processes.size)
         groups = [group for update in stage.updates for group in update.groups]
         optimisers = self.optimisers.values() if keep_optimisers else map(optimiser_for, groups)
-        self.optimisers: dict[ParameterGroup, tuple[torch.optim.Optimizer, list[Tensor]]] = dict(
-            zip(groups, optimisers, strict=True)
-        )
+        self.optimisers = dict(zip(groups, optimisers, strict=True))
 
     def _record(self, saves: bool) -> None:
         means: dict[str, float] = {}

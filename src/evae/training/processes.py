@@ -46,10 +46,8 @@ class ProcessGroup:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         if not distributed.is_initialized():  # It then stays, for the fits that follow in this process.
-            backend = backend_for(device)
-            distributed.init_process_group(
-                backend, os.environ.get("EVAE_RENDEZVOUS"), _SETTING_UP, group.size, group.rank
-            )
+            backend, rendezvous = backend_for(device), os.environ.get("EVAE_RENDEZVOUS")
+            distributed.init_process_group(backend, rendezvous, _SETTING_UP, group.size, group.rank)
             if backend == "nccl":
                 atexit.register(distributed.destroy_process_group)
         try:

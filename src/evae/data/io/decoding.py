@@ -120,10 +120,8 @@ def _resized(samples: np.ndarray, spacing: tuple[float, ...] | None, reading: Re
     samples = axes.resize(samples, inner)
     if inner == space:
         return samples
-    faces = [
-        samples.take([0, -1], axis).reshape(len(samples), -1, samples.shape[-1]) for axis in range(1, samples.ndim - 1)
-    ]
-    border = np.sort(np.concatenate(faces, 1), 1)
+    interior = np.pad(np.ones(np.maximum(0, np.subtract(inner, 2)), bool), 1)[*map(slice, inner)]
+    border = np.sort(samples[:, ~interior], 1)
     padded = np.empty((len(samples), *space, samples.shape[-1]), samples.dtype)
     padded[...] = np.expand_dims(border[:, border.shape[1] // 2], tuple(range(1, samples.ndim - 1)))
     padded[:, *(slice((a - b) // 2, (a + b) // 2) for a, b in zip(space, inner, strict=True))] = samples

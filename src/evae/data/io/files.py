@@ -23,31 +23,20 @@ def read_files(source: Path, reading: Reading, size: int | None, match: tuple[st
     """With the splits that folders name, and no labels. An unreadable file keeps a blank row, named in `skipped`."""
     listing = list_images(source, match)
     images, index = stacking.load(listing, reading, size)
-    ids = items = index.ids
-    counts = [index.counts.get(item, 1) for item in items] if index.counts else 1
-    found: np.ndarray | None = None
+    items, counts = index.ids, [index.counts.get(item, 1) for item in index.ids]
+    ids, found = items, None
     if index.counts:
-        ids = [
-            f"{item}#{k}" if item in index.counts else item for item in items for k in range(index.counts.get(item, 1))
-        ]
+        ids = [f"{item}#{k}" if n > 1 else item for item, n in zip(items, counts, strict=True) for k in range(n)]
     if index.counts or index.patients or index.series:
-        found = groups.joined(
-            np.array([f"DICOM patient {n}" if (n := index.patients.get(item)) else "" for item in items]),
-            np.array(
-                [
-                    f"DICOM series {n}" if (n := index.series.get(item)) else item * (item in index.counts)
-                    for item in items
-                ]
-            ),
-        )
+        patients = [f"DICOM patient {n}" if (n := index.patients.get(item)) else "" for item in items]
+        scans = [f"Series {n}" if (n := index.series.get(item)) else item * (item in index.counts) for item in items]
+        found = groups.joined(np.array(patients), np.array(scans))
     if index.counts and not source.is_dir():
         ids, found = [str(row) for row in range(len(images))], None
     homes = [item.rpartition("/")[0] for item in items]
     splits = layout.splits_of(set(homes))[0]
     remarks = {remark: ids for remark, ids in index.remarks.items() if remark != "generated" or len(ids) < len(items)}
-    notes = index.notes + [
-        _REMARKS[key].format(count=len(each), ids=some(each)) for key, each in remarks.items() if key in _REMARKS
-    ]
+    notes = [_REMARKS[key].format(count=len(each), ids=some(each)) for key, each in remarks.items() if key in _REMARKS]
     if listing.unsupported:
         notes.append(f"Passed over archives and formats that evae does not read: {some(sorted(listing.unsupported))}.")
     if index.reading.contrasts:
@@ -60,11 +49,9 @@ def read_files(source: Path, reading: Reading, size: int | None, match: tuple[st
         [],
         groups=None if found is None else found.repeat(counts),
         splits=np.array([splits[home] for home in homes]).repeat(counts) if any(splits.values()) else None,
-        burned_in=frozenset(id for id, item in zip(ids, owners, strict=True) if item in burned)
-        if burned
-        else frozenset(),
+        burned_in=frozenset(id for id, item in zip(ids, owners, strict=True) if item in burned),
         members=index.members,
-        notes=tuple(notes),
+        notes=(*index.notes, *notes),
         registered=2 * len(remarks.get("time series", ())) > len(items) - len(index.problems),
         reading=index.reading,
     )
@@ -83,7 +70,5 @@ def with_folder_classes(data: Dataset, level: int | None, *, asks: bool) -> Data
     if classes and (classless := [home for home in sorted(position) if home and not names[home]]):
         notes.append(f"These folders name no class, so their images are unlabelled: {some(classless)}.")
     rows = np.array([position[home] for home in homes])
-    folders = np.array([above[home] and f"{above[home]}/" for home in position])[rows]
-    return replace(data, labels=labels[rows], classes=classes, groups=groups.joined(data.groups, folders)).noting(
-        *notes
-    )
+    joined = groups.joined(data.groups, np.array([above[home] and f"{above[home]}/" for home in position])[rows])
+    return replace(data.noting(*notes), labels=labels[rows], classes=classes, groups=joined)

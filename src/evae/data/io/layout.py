@@ -40,9 +40,7 @@ def _split_folders(nodes: set[Parts]) -> dict[Parts, str]:
         named = {name: found for name in names if (found := _split_and_rest(name))}
         for train, rest in ((name, rest) for name, (split, rest) in named.items() if split == "train"):
             # Beside a plain `train`, `test2` and `external_test` count too.
-            held_out = {
-                name: split for name, (split, other) in named.items() if split != "train" and rest in ((), other)
-            }
+            held_out = {name: split for name, (split, its) in named.items() if split != "train" and rest in ((), its)}
             # Alone, `train_station` is a class, and so is a `train` full of images beside `bus` and `ship`.
             others = {*map(str.lower, names)} - {train.lower(), *_UNLABELLED, *_CONTAINERS}
             if held_out or not (rest or (others and (*parent, train) not in children)):
@@ -61,9 +59,7 @@ def _split_and_rest(name: str) -> tuple[str, Parts] | None:
 
 def classes_of(rests: dict[str, Parts], level: int | None, *, asks: bool) -> tuple[dict[str, str], dict[str, str]]:
     """Each folder's class, and the folders above the class, which are groups. Either may be empty."""
-    named = {
-        folder: parts for folder, parts in rests.items() if parts and _UNLABELLED.isdisjoint(map(str.lower, parts))
-    }
+    named = {folder: parts for folder, parts in rests.items() if parts and not _UNLABELLED & {*map(str.lower, parts)}}
     first = next(iter(named.values()), ())
     depth = 0  # Folders that hold everything, such as an unpacked archive's own, are not classes.
     while named and all(len(parts) > depth + 1 and parts[depth] == first[depth] for parts in named.values()):

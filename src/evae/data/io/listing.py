@@ -51,13 +51,8 @@ def list_images(source: Path, match: Sequence[str] = ()) -> Listing:
 def _list_all(source: Path) -> Listing:
     if not source.is_dir():
         status = source.stat()
-        return Listing(
-            source.parent,
-            [source.name],
-            [],
-            status.st_size,
-            stamp=hash((status.st_size, status.st_ctime_ns, status.st_mtime_ns)),
-        )
+        stamp = hash((status.st_size, status.st_ctime_ns, status.st_mtime_ns))
+        return Listing(source.parent, [source.name], [], status.st_size, stamp=stamp)
     listing, pending, allowed = Listing(source), [("", frozenset[str]())], limits.FILES
     while pending:
         prefix, ancestors = pending.pop()

@@ -127,9 +127,8 @@ def _units(found: list[_Sample]) -> Units:
     measured = [each for each in found if each.white is None]
     lows, highs = np.array([each.extremes for each in measured]).T
     low, high = intensity.usual_range(lows, highs)
-    return Units(
-        _deep_type({each.dtype for each in measured if low <= each.extremes[0] <= each.extremes[1] <= high}), low, high
-    )
+    types = {each.dtype for each in measured if low <= each.extremes[0] <= each.extremes[1] <= high}
+    return Units(_deep_type(types), low, high)
 
 
 def _deep_type(types: set[np.dtype]) -> str:

@@ -106,7 +106,9 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
     else:
         titled += [p for p in candidates if p in (*patients, group) and p not in titled]
     id, names = id_column.choose(table, candidates, titled, ways) if table.rows else (next(iter(titled), None), None)
-    labels = labels or [p for p in used if p not in (id, split, *groups, *titled, *patients) and table.header[p].strip()]
+    labels = labels or [
+        p for p in used if p not in (id, split, *groups, *titled, *patients) and table.header[p].strip()
+    ]
     if len(labels) > 1:
         targets.check_not_one_hot(table, labels)
         raise table.ask("label", labels)
@@ -120,9 +122,8 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
         named = {title: cells for title, cells in named.items() if len(set(cells) - {""}) > 1}
         notes += [f"The column {title!r} is taken as the group. Name another with --group." for title in named]
     ids, splits = (None if p is None else table.cells(p) for p in (id, split))
-    return Columns(
-        list(table.rows), ids, names, targets.labels_in(table, labels[0]) if labels else None, named, splits, notes
-    )
+    texts = targets.labels_in(table, labels[0]) if labels else None
+    return Columns(list(table.rows), ids, names, texts, named, splits, notes)
 
 
 def _group_names(cells: list[str]) -> list[str]:

@@ -73,6 +73,7 @@ def choose(
     if ways[0].root is not None and len(columns) > 1:
         found = _without_counters(table, columns, found)
     best = [each for each in found if not any(other.beats(each) for other in found)] or found
+    best.sort(key=lambda each: -each.matched)
     if rivals := [each for each in best if any(ours != theirs for ours, theirs in each.pairs(best[0]))]:
         if rivals[0].column != best[0].column:
             raise table.ask("id", [best[0].column, *dict.fromkeys(each.column for each in rivals)])

@@ -13,6 +13,8 @@ from evae.data.sheets.columns import Columns, Wanted, read_columns
 from evae.data.sheets.matching import Match, Names, only
 from evae.errors import EvaeError, some
 
+_HELD = ("val", "test")
+
 
 class NoMatchError(EvaeError):
     """No row of the sheet names an image."""
@@ -83,14 +85,8 @@ def _annotations(sheets: list[_Sheet], ids: list[str]) -> Annotations:
         for sheet in (sheet for sheet in sheets if title in sheet.columns.groups and sheet.columns.splits):
             # A row holds its patient out even if its own file is missing.
             pairs = enumerate(zip(sheet.columns.groups[title], _split_names(sheet.columns) or (), strict=True))
-            absent = {
-                group: split
-                for entry, (group, split) in pairs
-                if entry not in sheet.names and group and split in ("val", "test")
-            }
-            stated = splits.joined(
-                stated, np.array([absent.get(group, "") for group in named[-1].tolist()]) if absent else None
-            )
+            absent = {group: split for entry, (group, split) in pairs if entry not in sheet.names and split in _HELD}
+            stated = splits.joined(stated, np.array([group and absent.get(group, "") for group in named[-1].tolist()]))
     return Annotations(listed, groups.joined(*named), together.astype(str), stated)
 
 

@@ -123,7 +123,7 @@ def only(text: str, match: Match) -> str | None:
 
 
 class Names:
-    """One way to name a data set's rows: `kind` is files, folders or name starts."""
+    """One way to name a data set's rows: `kind` is files, folders or starts (of names)."""
 
     def __init__(
         self, kind: str, ids: Sequence[str], names_of: Callable[[str], Iterable[str]], root: Path | None
@@ -151,12 +151,11 @@ def names_of_files(ids: Sequence[str], members: dict[str, list[str]], root: Path
         return {id, file_of(id), *members.get(id, ())}
 
     def folders(id: str) -> list[str]:
-        return [id[:end] for end, letter in enumerate(id) if letter == "/"] if "/" in id else []
+        path = id if file_of(id).lower().endswith(formats.SUFFIXES) else f"{id}/"  # A series is named by its folder.
+        return [path[:end] for end, letter in enumerate(path) if letter == "/"] if "/" in path else []
 
     def starts(id: str) -> list[str]:
         name = formats.without_suffix(file_of(id).rpartition("/")[2])
         return [name[: found.start()] for found in _BREAK.finditer(name) if found.start()]
 
-    return [
-        Names(kind, ids, each, root) for kind, each in (("files", files), ("folders", folders), ("name starts", starts))
-    ]
+    return [Names(each.__name__, ids, each, root) for each in (files, folders, starts)]

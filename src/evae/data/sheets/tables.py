@@ -96,11 +96,7 @@ def _text(path: Path) -> Iterator[Rows | EvaeError]:
         try:
             for row in reader:
                 if reader.line_num > start + 1:  # Leniency would let an open quote swallow the rows after it.
-                    next(
-                        csv.reader(
-                            lines[start : reader.line_num], delimiter=delimiter, skipinitialspace=True, strict=True
-                        )
-                    )
+                    next(csv.reader(lines[start : reader.line_num], reader.dialect, strict=True))
                 if any(map(str.strip, row)):
                     rows[start + 1] = row
                 start = reader.line_num

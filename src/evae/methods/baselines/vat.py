@@ -33,9 +33,8 @@ class VAT(ClassifierMethod):
         return clean, epsilon * unit(gradient)
 
     def batch_sizes(self) -> tuple[int, int]:
-        return self.recipe.optimiser.batch_size, max(
-            2, self.recipe.optimiser.batch_size // 2
-        )  # The labels have a pass of their own.
+        size = self.recipe.optimiser.batch_size
+        return size, max(2, size // 2)  # The labels have a pass of their own.
 
 
 class VATEntMin(VAT):

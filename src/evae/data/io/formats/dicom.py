@@ -97,11 +97,8 @@ def _measured(file: pydicom.Dataset, without_padding: bool) -> np.ndarray:
     values = _rescaled(stored, file)
     if padding is None or not padding.any():
         return values
-    fill = (
-        values[~padding].min()
-        if not padding.all()
-        else _AIR * (file.get("Modality") == "CT" and values.dtype.kind != "u")
-    )
+    empty = _AIR if file.get("Modality") == "CT" and values.dtype.kind != "u" else 0
+    fill = empty if padding.all() else values[~padding].min()
     return np.where(padding, np.array(fill, values.dtype), values)
 
 
