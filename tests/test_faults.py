@@ -65,7 +65,7 @@ def test_a_disk_without_room_leaves_the_earlier_run(trained, tmp_path):
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS, errno.EACCES])
 @pytest.mark.parametrize(
-    "arguments", ["predict RUN x.npy --out kept.csv", "report RUN", "fit x.npy --overwrite --out RUN"]
+    "arguments", ["predict RUN x.npy --out kept.csv --overwrite", "report RUN", "fit x.npy --overwrite --out RUN"]
 )
 def test_a_write_that_fails_is_named_and_loses_nothing(trained, run_cli, tmp_path, monkeypatch, code, arguments):
     def refuse(descriptor):

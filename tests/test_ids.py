@@ -149,6 +149,8 @@ def test_a_stray_space_far_down_a_workbook_is_not_held_row_by_row(tmp_path):
     book = openpyxl.Workbook()
     book.active["B2"], book.active["C2"], book.active["B3"], book.active["C3"] = "file", "label", "1.png", "a"
     book.active["C4"], book.active["B4"], book.active["D100000"] = "b", "ghost.png", " "
+    book.active["B5"] = "2.png"
+    book.active.merge_cells("C4:C5")
     book.save(tmp_path / "l.xlsx")
     image_folder(tmp_path / "scans", NUMBERED)
     evae.read(tmp_path / "scans", labels=tmp_path / "l.xlsx")
@@ -156,4 +158,4 @@ def test_a_stray_space_far_down_a_workbook_is_not_held_row_by_row(tmp_path):
     data = evae.read(tmp_path / "scans", labels=tmp_path / "l.xlsx")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert known(data) == {"1.png": "a"} and "(line 4)" in data.notes[0] and peak < 2e6
+    assert known(data) == {"1.png": "a", "2.png": "b"} and "(line 4)" in data.notes[0] and peak < 2e6

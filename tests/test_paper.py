@@ -25,19 +25,25 @@ def swept(tmp_path_factory):
     return out
 
 
+def check_against_its_run(row, results):
+    folders = {json.loads(path.read_text())["seconds"]: path.parent for path in results.glob("runs/*/result.json")}
+    (folder,) = (each for seconds, each in folders.items() if f"{seconds:.7g}" == row["seconds"])
+    again = evae.load(folder).evaluate(evae.read("digits", split="test"), likelihood_images=500)
+    expected = {"error": again.get("error"), "elbo_base": again.get("elbo", {}).get("base")}
+    expected = {key: value for key, value in expected.items() if value is not None}
+    assert expected and {key: float(row[key]) for key in expected} == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_each_experiment_writes_numbers_and_a_picture_and_skips_finished_cells(run_cli, results, name, monkeypatch):
     printed = run_cli("reproduce", name, "--quick", "--out", results)
     rows = read_csv(results / f"{name}.csv")
     assert len(rows) >= 3 and np.ptp(Image.open(results / f"{name}.png")) > 200
-    # Each row is the measurement of one saved run, and the last is measured again here.
-    folders = {json.loads(path.read_text())["seconds"]: path.parent for path in results.glob("runs/*/result.json")}
-    (folder,) = (each for seconds, each in folders.items() if f"{seconds:.7g}" == rows[-1]["seconds"])
-    again = evae.load(folder).evaluate(evae.read("digits", split="test"), likelihood_images=500)
-    expected = {"error": again.get("error"), "elbo_base": again.get("elbo", {}).get("base")}
-    expected = {key: value for key, value in expected.items() if value is not None}
-    assert expected and {key: float(rows[-1][key]) for key in expected} == pytest.approx(expected, rel=1e-5)
-    assert all(float(row["nll_base"]) <= -float(row["elbo_base"]) for row in rows if row.get("elbo_base"))
+    if name == "training-time":  # Its rows are training curves, which rise.
+        assert float(rows[-1]["elbo"]) > float(next(row for row in rows if row["model"] == rows[-1]["model"])["elbo"])
+    else:
+        check_against_its_run(rows[-1], results)
+        assert all(float(row["nll_base"]) <= -float(row["elbo_base"]) for row in rows if row.get("elbo_base"))
     monkeypatch.delattr(runs, "complete")
     assert run_cli("reproduce", name, "--quick", "--out", results) == printed
     assert name in run_cli("reproduce", "--help").replace("-\n", "-").replace(" ", "")

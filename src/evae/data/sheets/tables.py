@@ -3,9 +3,12 @@
 import csv
 import io
 import re
+import zipfile
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evae.data import limits
 from evae.data.names import folded
@@ -58,26 +61,49 @@ def _workbook(path: Path) -> Iterator[Rows]:
     import python_calamine
 
     try:
-        with python_calamine.load_workbook(path) as workbook:
-            for name in workbook.sheet_names:
-                sheet = workbook.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
-                if sheet.start is None:
-                    continue
-                rows, margin = {}, [""] * sheet.start[1]
-                for line, row in enumerate(
-                    sheet.iter_rows(), start=1
-                ):  # One at a time: most of a million may be blank.
-                    if row.count("") < len(row):
-                        rows[line] = margin + [str(cell).removesuffix(".0" * isinstance(cell, float)) for cell in row]
-                for (top, left), (bottom, _) in (
-                    sheet.merged_cell_ranges or ()
-                ):  # One label or patient for several rows.
-                    for line in range(top + 2, bottom + 2) if top + 1 in rows else ():
-                        if line in rows:
-                            rows[line][left : left + 1] = rows[top + 1][left : left + 1]
-                yield {line: row for line, row in rows.items() if any(map(str.strip, row))}
-    except python_calamine.CalamineError as error:
+        for cells, merged in _streamed(path) if _is_sparse(path) else _loaded(path):
+            rows = {line: [*map(_as_text, row)] for line, row in enumerate(cells, start=1) if set(row) - {"", None}}
+            for (top, left), (bottom, _) in merged:  # One label or patient for several rows.
+                for line in (line for line in range(top + 2, bottom + 2) if line in rows and top + 1 in rows):
+                    rows[line][left : left + 1] = rows[top + 1][left : left + 1]
+            yield {line: row for line, row in rows.items() if any(map(str.strip, row))}
+    except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise EvaeError(f"Cannot read {path} as a workbook ({error}). Save it again, as XLSX or CSV.") from error
+
+
+def _as_text(cell: object) -> str:
+    return "" if cell is None else str(cell).removesuffix(".0" * isinstance(cell, float))
+
+
+def _is_sparse(path: Path) -> bool:
+    """Whether a small workbook has a stray cell far out, up to which calamine would hold gigabytes of blanks."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm") or not zipfile.is_zipfile(path) or path.stat().st_size > 2**22:
+        return False
+    with zipfile.ZipFile(path) as book:
+        starts = (book.open(name).read(4096) for name in book.namelist())
+        return any(re.search(rb'dimension ref="\w+:([A-Z]+\d{6,}|[A-Z]{3}\d+)"', start) for start in starts)
+
+
+def _loaded(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Each sheet's rows of cells, and its merged ranges."""
+    from python_calamine import load_workbook
+
+    with load_workbook(path) as book:
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
+            yield sheet.to_python(skip_empty_area=False), sheet.merged_cell_ranges or ()
+
+
+def _streamed(path: Path) -> Iterator[tuple[Any, Any]]:
+    from openpyxl import load_workbook
+
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        for sheet, whole in zip(book.worksheets, load_workbook(path).worksheets, strict=True):
+            sheet.reset_dimensions()
+            yield (
+                sheet.values,
+                [((each.min_row - 1, each.min_col - 1), (each.max_row - 1, 0)) for each in whole.merged_cells],
+            )
 
 
 def _text(path: Path) -> Iterator[Rows | EvaeError]:
