@@ -130,7 +130,7 @@ def test_networks_of_ones_own(tmp_path):
     model = evae.EVAE(latent_dim=3, **SMALL, **own).fit(X, Y, out=tmp_path)
     assert torch.equal(own["decoder"].weight, before) and not torch.equal(model.module_.base.decoder.weight, before)
     np.testing.assert_array_equal(evae.load(tmp_path, **networks()).sample(2), model.sample(2))
-    with pytest.raises(evae.EvaeError, match="holds no code"):
+    with pytest.raises(evae.EvaeError, match=r"holds no code\. Pass evae\.load the networks"):
         evae.load(tmp_path)
     with pytest.raises(evae.EvaeError, match="decoder must"):
         evae.EVAE(latent_dim=4, **SMALL, **own).fit(X)

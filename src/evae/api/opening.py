@@ -19,9 +19,7 @@ def open_model(folder: Path, device: str, own: tuple[Custom, Custom]) -> Model:
         needed = [run.description["own_networks"][name] for name in ("encoder", "decoder")]
     if needed != [network is not None for network in own]:
         names = some(name for name, used in zip(("encoder", "decoder"), needed, strict=True) if used) or "none"
-        raise EvaeError(
-            f"A run holds no code. VAEOutput evae.load the networks of your own that {folder} used: {names}."
-        )
+        raise EvaeError(f"A run holds no code. Pass evae.load the networks of your own that {folder} used: {names}.")
     with runs.damage_reported(folder):
         model = Model.from_run(run, own)
     return model.on(chosen)

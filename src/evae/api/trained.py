@@ -189,13 +189,7 @@ class Trained:
         return generation.interpolate(self._model, self._data(ends).images, steps, decoder)
 
     def evaluate(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        samples: int = 50,
-        likelihood_images: int = 1000,
-        judge: "Trained | None" = None,
+        self, X: Any, y: Any = None, *, samples: int = 50, likelihood_images: int = 1000, judge: "Trained | None" = None
     ) -> dict[str, Any]:
         """Every figure that the model and the data allow.
 
@@ -205,7 +199,7 @@ class Trained:
         check_range("likelihood_images", likelihood_images, 0, 10**9)
         model, data = self._model, self._data(X, y)
         results: dict[str, Any] = {"images": len(data), "skipped": len(data.skipped)}
-        if model.classes and (data.targets.known).any():
+        if model.classes and data.targets.known.any():
             labelled = data.take(data.targets.known)
             results |= outputs.results(model, self.predict_proba(labelled), labelled)
             results["labelled_in_training"] = seen = int(model.was_labelled(labelled).sum())
@@ -240,7 +234,7 @@ class Trained:
         return data
 
 
-def seed_from(random_state: Any) -> int:
+def seed_from(random_state: int | np.random.RandomState | None) -> int:
     if random_state is None or isinstance(random_state, np.random.RandomState):
         return int((random_state or np.random.RandomState()).randint(2**31))
-    return int(random_state)
+    return random_state

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from evae.cli.opening import open_run, open_with_data
-from evae.cli.options import Data, Device, Overwrite, Run, Source, flags_of
+from evae.cli.options import Data, Device, Overwrite, Run, Sheet, Source, flags_of
 from evae.config import Config
 from evae.errors import EvaeError
 
@@ -40,13 +40,7 @@ def suggest(
 
 @flags_of(Source, "source")
 def outliers(
-    run: Run,
-    data: Data,
-    *,
-    out: Annotated[Path, Option(help="A .csv or .xlsx file.")],
-    overwrite: Overwrite = False,
-    device: Device = Config.device,
-    source: Source,
+    run: Run, data: Data, *, out: Sheet, overwrite: Overwrite = False, device: Device = Config.device, source: Source
 ) -> None:
     """Score how unlike the training images each image is, with a reason, oddest first."""
     from evae.analysis.outliers import ODD

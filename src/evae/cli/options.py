@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Data = Annotated[str, Argument(help="A folder, a file, or digits, mnist, cifar10 or pneumoniamnist.")]
 Run = Annotated[Path, Argument(help="The folder that `fit` wrote.")]
+Sheet = Annotated[Path, Option(help="A .csv or .xlsx file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Devices = Annotated[int | None, Option(help="How many GPUs, or processes on the CPU, share the work.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from evae.cli.opening import open_run, open_with_data
-from evae.cli.options import Data, Device, Json, Overwrite, Run, Source, flags_of, show
+from evae.cli.options import Data, Device, Json, Overwrite, Run, Sheet, Source, flags_of, show
 from evae.config import Config
 from evae.errors import EvaeError
 
@@ -15,13 +15,7 @@ Decoder = Annotated[str, Option(help="base, scaffold or both.")]
 
 @flags_of(Source, "source")
 def predict(
-    run: Run,
-    data: Data,
-    *,
-    out: Annotated[Path, Option(help="A .csv or .xlsx file.")],
-    overwrite: Overwrite = False,
-    device: Device = Config.device,
-    source: Source,
+    run: Run, data: Data, *, out: Sheet, overwrite: Overwrite = False, device: Device = Config.device, source: Source
 ) -> None:
     """Classify images: one row for each, with every class's probability."""
     file = source.table(out, data, "predictions", overwrite)
@@ -124,9 +118,7 @@ def interpolate(
 
 
 def export(
-    run: Run,
-    out: Annotated[Path, Option(help="A folder, or an .onnx file.")],
-    overwrite: Overwrite = False,
+    run: Run, out: Annotated[Path, Option(help="A folder, or an .onnx file.")], overwrite: Overwrite = False
 ) -> None:
     """A run for sharing, with no pixels or ids; or its classifier and encoder, for use without PyTorch."""
     open_run(run, "cpu").export(out, overwrite=overwrite)

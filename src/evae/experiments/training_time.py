@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evae.experiments.runner import Runner
+from evae.experiments.runner import Runner, flat
 from evae.experiments.runs import Row, RunSpec
 from evae.report import plots
 
@@ -22,7 +22,6 @@ def training_time(runner: Runner) -> str:
     config = partial(runner.config, preset="paper", latent_dim=32, keep_labels=0, steps=STEPS)
     wanted = [RunSpec(runner.splits("mnist"), config(**variant)) for variant in VARIANTS.values()]
     runner.results(wanted)
-    rows: list[Row] = []
     curves: dict[str, list[Row]] = {}
     for name, spec in zip(VARIANTS, wanted, strict=True):
         history = runner.model(spec).history_
@@ -32,7 +31,6 @@ def training_time(runner: Runner) -> str:
             {"model": name, "step": row["step"], "seconds": row["seconds"], "elbo": each}
             for row, each in zip(history, smooth, strict=True)
         ]
-        rows += curves[name]
     target = min(max(point["elbo"] for point in curve) for curve in curves.values())
     reached = {name: next(point for point in curve if point["elbo"] >= target) for name, curve in curves.items()}
     with plots.chart(runner.output("training-time.png"), size=(6, 3.4)) as ((panel,),):
@@ -50,4 +48,4 @@ def training_time(runner: Runner) -> str:
         for name, point in reached.items()
     ]
     remark = f"To a training ELBO of {target:.1f}, the best that all three reach."
-    return runner.publish("training-time", rows, table, remark)
+    return runner.publish("training-time", flat(curves), table, remark)
