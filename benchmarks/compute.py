@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import evae
 from evae.experiments import published
 from evae.report import plots
+from evae.report.files import Output
 from evae.training.stages import Batch
 
 CONV_LARGE, WRN_28_2 = 2 * 731e6, 2 * 214e6  # Operations in one image's forward pass.
@@ -48,7 +49,7 @@ for run in arguments.runs:
 table1 = evae.EVAE(preset="paper", steps=1, device="cpu").fit(test)
 theirs = OTHERS | {"The paper's EVAE": (25_000 * operations_per_step(table1), min(published.EVAE_ERRORS.values()))}
 
-with plots.chart(arguments.out, size=(6.4, 3.8)) as ((panel,),):
+with plots.chart(Output(arguments.out, "results", overwrite=True), size=(6.4, 3.8)) as ((panel,),):
     for label, points, style in (("evae, measured", ours, "o-"), ("Published; compute estimated", theirs, "s")):
         panel.plot(*zip(*points.values(), strict=True), style, label=label)
         for name, point in points.items():
