@@ -31,7 +31,7 @@ def bars(count, shape=(12, 12), seed=0):
 def trainer_for(x, y=None, **options):
     torch.manual_seed(0)
     data = from_arrays(x, y)
-    model, inputs = build(Config(**options), data, torch.device("cpu"), (None, None))
+    model, _, inputs = build(Config(**options), data, torch.device("cpu"), (None, None))
     training_data = TrainingData(inputs, data.targets, Holdout.of(data, model.data.held_out))
     return Trainer(model.learner, training_data, 0, ProcessGroup(model.device))
 

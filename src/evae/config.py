@@ -59,7 +59,7 @@ class Options:
     """The options that have one name as a flag and as a keyword. `None` leaves a choice to the preset and the data."""
 
     preset: str = _option("default", "`paper` is Table 1 with the printed kernel.", allowed=("default", "paper"))
-    backbone: str | None = _option(None, "A pretrained model to learn on: dinov2-small, a hub name or a folder.")
+    backbone: str | None = _option("auto", "auto, none, or one or two pretrained models by name or folder: A,B.")
     minutes: float | None = _option(None, "Time for the whole command.", float, (0.001, 1e6))
     steps: int | None = _option(None, "Train this many steps; exactly repeatable.", int, (1, 10**10))
     keep_labels: int | None = _option(None, "Hide all but this many labels, stratified.", int, (0, 10**9))
@@ -98,6 +98,8 @@ class Config(Options):
             value = getattr(self, option.name)
             if option.name == "alpha":
                 self.alpha = parse_alpha(value)
+            elif option.name == "backbone" and value in (None, "none"):
+                self.backbone = None
             elif value is not None or option.default is not None:
                 setattr(self, option.name, _checked(option, value))
         if self.minutes is not None and self.steps is not None:

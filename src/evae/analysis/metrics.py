@@ -16,12 +16,18 @@ _Z = 1.96  # For 95% intervals.
 
 
 def classification(
-    probabilities: np.ndarray, names: Sequence[str], truth: np.ndarray, groups: np.ndarray, *, plots: bool = False
+    probabilities: np.ndarray,
+    predicted: np.ndarray,
+    names: Sequence[str],
+    truth: np.ndarray,
+    groups: np.ndarray,
+    *,
+    plots: bool = False,
 ) -> dict[str, Any]:
     """With `plots`, also the numbers behind the confusion and reliability plots."""
     from sklearn import metrics
 
-    predicted, confidence = probabilities.argmax(1), probabilities.max(1)
+    confidence = probabilities[np.arange(len(predicted)), predicted]
     right = predicted == truth
     precision, recall, _, support = metrics.precision_recall_fscore_support(
         truth, predicted, labels=np.arange(len(names)), zero_division=np.nan

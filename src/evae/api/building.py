@@ -6,41 +6,53 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from evae.api import warm_start
+from evae.api import viewing, warm_start
 from evae.config import Config
 from evae.data import holdout, statistics
 from evae.data.dataset import Dataset
-from evae.data.images import Images, Inputs
+from evae.data.images import Inputs
 from evae.data.statistics import DataSample
-from evae.errors import EvaeError
 from evae.inference.learner import Learner
-from evae.inference.model import Model, TrainingSet, seen_through
+from evae.inference.model import Model, TrainingSet
 from evae.methods import method_named
-from evae.nets.views import BackboneView, PixelView, View
 from evae.recipes import presets, scaling
 from evae.recipes.networks import Custom, Networks
 from evae.recipes.recipe import DataStatistics
+from evae.training.cross_validation import Folds
 from evae.training.loop import Snapshot, TrainingState
 
 
 def build(
-    config: Config, data: Dataset, device: torch.device, own: tuple[Custom, Custom], parent: Model | None = None
-) -> tuple[Model, Inputs]:
-    """Also returns the training images as the model takes them. Draws on the global random state."""
-    if parent is None:
-        view, (preprocessing, registered) = _view_for(config), presets.preprocessing_for(config, data)
-    else:
-        view, preprocessing, registered = parent.view, parent.preprocessing, parent.recipe.data.registered
-    inputs = seen_through(view, Images(data.images, preprocessing, torch.device("cpu")), device)
+    config: Config,
+    given: Dataset,
+    device: torch.device,
+    own: tuple[Custom, Custom],
+    parent: Model | None = None,
+    started: float | None = None,
+) -> tuple[Model, Dataset, Inputs]:
+    """Also returns the images that it will train on, as data and as the model takes them.
 
+    It draws on the global random state. A budget in minutes counts from `started`.
+    """
+    if parent is None:
+        preprocessing, registered = presets.preprocessing_for(config, given)
+        view, notes = viewing.chosen(config, preprocessing, registered, own[0] is not None)
+    else:
+        view, notes, preprocessing, registered = parent.view, (), parent.preprocessing, parent.recipe.data.registered
+    seen = viewing.seen_through(view, given, preprocessing, config, started, device, new=parent is None)
+    data, inputs = seen.data, seen.inputs
+
+    two_views = bool(parent.recipe.views if parent else seen.widths and config.method == "evae" and own[0] is None)
     holds_out = method_named(config.method).holds_out and presets.PRESETS[config.preset].holds_out
-    seen = parent.was_labelled(data) if parent else np.zeros(len(data), bool)
-    held = holdout.choose(data, config.seed, seen) if holds_out else []
+    barred = parent.was_labelled(data) if parent else np.zeros(len(data), bool)
+    held = holdout.choose(data, config.seed, barred) if holds_out and not two_views else []
+    folds = Folds.of(data.targets, holdout.independent_units(data), config.seed) if two_views else None
 
     sample = DataSample.of(inputs, data.targets, config.seed)
-    features, variance = sample.inputs.shape[1] * bool(config.backbone), statistics.summed_variance(sample.pixels)
-    found = DataStatistics(preprocessing.shape, len(data), data.targets.counts, variance, registered, features)
-    recipe = replace(presets.choose(config, preprocessing, sample, found), held_out=len(held) if holds_out else None)
+    variance = statistics.summed_variance(sample.pixels)
+    found = DataStatistics(preprocessing.shape, len(data), data.targets.counts, variance, registered, sum(seen.widths))
+    recipe = presets.choose(config, preprocessing, sample, found, seen.widths if two_views else ())
+    recipe = replace(recipe, held_out=len(folds.rows if folds else held) if holds_out else None)
     recipe = scaling.for_budget(recipe, config, device)
     learner = Learner(Networks(warm_start.with_networks_of(parent.recipe, recipe) if parent else recipe, *own))
 
@@ -49,17 +61,15 @@ def build(
         learner.method.adapt(sample)
         if parent is not None:
             warm_start.copy_weights(parent, learner.method, data.classes, sample)
+        if folds:
+            learner.fit_two_views(inputs, data.targets, folds)
     inputs.images.move(device)
-    snapshot, described = Snapshot(TrainingState(), learner.state_dict()), _described(data, held, parent)
-    return Model(config, preprocessing, view, data.classes, described, learner.to(device), snapshot, device), inputs
-
-
-def _view_for(config: Config) -> View:
-    if config.backbone and not method_named(config.method).takes_backbone:
-        raise EvaeError(f"The method {config.method} works on pixels, so it takes no backbone.")
-    if config.backbone and not presets.PRESETS[config.preset].takes_backbone:
-        raise EvaeError(f"The {config.preset} preset has Table 1's encoders, so it takes no backbone.")
-    return BackboneView.named(config.backbone) if config.backbone else PixelView()
+    used = np.packbits(np.isin(np.arange(len(given)), seen.rows)).tobytes() if len(data) < len(given) else None
+    described = replace(_described(data, held, parent), fingerprint=fingerprint(given), used=used)
+    described.notes = [*notes, *seen.notes]
+    snapshot = Snapshot(TrainingState(), learner.state_dict())
+    model = Model(config, preprocessing, seen.view, data.classes, described, learner.to(device), snapshot, device)
+    return model, data, inputs
 
 
 def fingerprint(data: Dataset) -> str:
@@ -73,4 +83,4 @@ def _described(data: Dataset, held: list[int], parent: Model | None) -> Training
         withheld = np.union1d(withheld, np.frombuffer(parent.data.withheld_digests, "<u8"))
         labelled = np.append(labelled, np.setdiff1d(np.frombuffer(parent.data.labelled_digests, "<u8"), labelled))
     digests, labels = (labelled.tobytes(), withheld.tobytes()), data.labels[known].astype("<i2").tobytes()
-    return TrainingSet(len(data), count, bool(parent), fingerprint(data), held, *digests, labels, data.skipped)
+    return TrainingSet(len(data), count, bool(parent), "", held, *digests, labels, data.skipped)

@@ -60,6 +60,7 @@ class Estimator(Options, Trained, ClassifierMixin, BaseEstimator):  # type: igno
         own = options.pop("encoder"), options.pop("decoder")
         options["seed"] = options.pop("random_state")
         named = frozenset(name for name, value in options.items() if is_given(value))
+        named |= {"backbone"} if options["backbone"] is None else set()
         config = Config(**options | {"seed": seed_from(options["seed"])})
         folder, parent = (None if path is None else Path(path) for path in (out, init))
         fit = Fit(config, named, own, started or time.monotonic(), folder, resume, overwrite, parent, report)

@@ -4,11 +4,12 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from evae import marks
 from evae.analysis import checks
-from evae.api import building, warm_start
+from evae.api import building, viewing, warm_start
 from evae.api.opening import as_trained, open_model
 from evae.checkpoint import run as runs
 from evae.config import Config
@@ -82,14 +83,16 @@ class Fit:
             parent = open_model(self.init, config.device, self.own)
             config = warm_start.options(parent.config, config, self.named)
             data = warm_start.inherited(as_trained(data, parent), parent, config)
-        elif config.backbone and data.reread and data.asked and not data.reading.full_size:
+        elif config.backbone not in (None, "auto") and data.reread and data.asked and not data.reading.full_size:
             data = data.reread(replace(data.asked, full_size=True))  # `size` is then the decoders' alone.
         data = _usable(data, config)
         warnings = checks.check(data)["warnings"]
         for warning in warnings:
             log.warning(warning)
         with computing(config.seed, device):
-            model, inputs = building.build(config, data, device, self.own, parent)
+            model, data, inputs = building.build(config, data, device, self.own, parent, self.started)
+        for note in model.data.notes:
+            log.warning(note)
         model.data.warnings = warnings
         return model, data, inputs
 
@@ -134,6 +137,8 @@ def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:
     data = _usable(warm_start.inherited(data, model, model.config) if model.data.continued else data, model.config)
     if building.fingerprint(data) != model.data.fingerprint:
         raise EvaeError("These are not the images and labels that the run was started on. Give it the same ones.")
+    if model.data.used is not None:
+        data = viewing.only(data, np.flatnonzero(np.unpackbits(np.frombuffer(model.data.used, np.uint8))))
     return data, model.prepare(data.images, draws=True)
 
 

@@ -67,6 +67,8 @@ class Trained:
             "images": model.data.images,
             "labelled": model.data.labelled,
             "classes": len(model.classes),
+            "backbones": [{"name": each.name, "size": each.side} for each in model.backbones],
+            "notes": model.data.notes,
             "steps": state.step,
             "seconds": state.seconds,
             "finished": state.finished,
@@ -78,7 +80,7 @@ class Trained:
         return self._model.probabilities(self._data(X).images)
 
     def predict(self, X: Any) -> np.ndarray:
-        return np.asarray(self.classes_[self.predict_proba(X).argmax(1)])
+        return np.asarray(self.classes_[self._model.recipe.task.decided(self.predict_proba(X))])
 
     def predictions(self, X: Any) -> "DataFrame":
         """What `evae predict` writes: `id`, `label`, `confidence`, `unsure` and each class's probability."""
@@ -154,7 +156,8 @@ class Trained:
         if not len(rows):
             raise EvaeError("There are no labels to score against.")
         labelled = data.take(rows)
-        right = self.predict_proba(labelled).argmax(1) == metrics.matched(self._model.classes, labelled)[1]
+        decided = self._model.recipe.task.decided(self.predict_proba(labelled))
+        right = decided == metrics.matched(self._model.classes, labelled)[1]
         return float(np.average(right, weights=None if sample_weight is None else np.asarray(sample_weight)[rows]))
 
     def transform(self, X: Any) -> np.ndarray:

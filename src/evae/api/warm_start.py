@@ -25,7 +25,7 @@ _FIXED_OPTIONS = (
     "registered",
 )  # fmt: skip
 _BY_CLASS = ("head.weight", "head.bias", "offsets", "products")  # Endings of the weights that have a row per class.
-_LEARNED_ANEW = ("pseudo_labeller", "ensemble", "relevance")
+_LEARNED_ANEW = ("pseudo_labeller", "ensemble", "relevance", "two_views")
 
 
 def options(parent: Config, asked: Config, named: Collection[str]) -> Config:

@@ -61,7 +61,7 @@ def _from_4(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
     }
     description["data"]["withheld_digests"] = ""
     if description["backbone"]:
-        description["backbone"]["stretches"] = True
+        description["backbone"] = {"networks": [description["backbone"] | {"last_layer": True}]}
     recipe = description["recipe"] = _nested(description["recipe"])
     if recipe["held_out"] == 0 or (recipe["held_out"] is None and recipe["method"] != "saas"):
         description["position"]["stage"] = min(1, description["position"]["stage"])  # The third was the second again.

@@ -32,13 +32,14 @@ def sweep(
     options: dict[str, Any],
 ) -> None:
     """One run for each alpha, and a page that compares them."""
+    from evae.api.viewing import may_use_backbones
     from evae.data.dataset import Reading
     from evae.experiments import sweep as sweeps
     from evae.experiments.runner import Runner
     from evae.experiments.runs import DataSplits
 
     config = Config(**options)
-    reading = Reading(slices=slices, standardise=standardise, full_size=bool(config.backbone))
+    reading = Reading(slices=slices, standardise=standardise, full_size=may_use_backbones(config))
     train = source.read(data, reading, ("train",), config.size)
     test = source.read(data, train.reading, ("test", "train"))
     splits = DataSplits(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)

@@ -37,7 +37,7 @@ def demo(
     table = spreadsheets.output(out / "predictions.csv", "predictions", overwrite)
     grid = Output(out / "samples.png", "samples", overwrite).check()
     strip = Output(out / "interpolation.png", "an interpolation", overwrite).check()
-    model = evae.EVAE(keep_labels=50, minutes=0.4)
+    model = evae.EVAE(keep_labels=50, minutes=0.4, backbone=None)
     model.fit(evae.read("digits"), out=out, overwrite=overwrite, started=started)
     test, prep = evae.read("digits", split="test"), model.model_.preprocessing
     model.prediction_table(test).write(table)
@@ -107,11 +107,12 @@ def fit(
 
         raise Exit(launch(context.obj, devices))
     from evae.api.estimators import Estimator
+    from evae.api.viewing import may_use_backbones
     from evae.data.dataset import Reading
 
     if source.split not in (None, "train"):
         raise EvaeError("`fit` trains on the training split only, so that the others stay fit for testing.")
-    reading = Reading(slices=slices, standardise=standardise, full_size="backbone" in options)
+    reading = Reading(slices=slices, standardise=standardise, full_size=may_use_backbones(Config(**options)))
     if (earlier := out if resume else init) and leads():
         reading = _as_in(earlier, reading)
     dataset = source.read(data, reading, ("train",), options.get("size"))
@@ -125,7 +126,9 @@ def fit(
     if not leads():
         return
     summary = model.summary_
-    show(summary if as_json else {name: summary[name] for name in _SUMMARY if name in summary}, as_json)
+    views = ", ".join(each["name"] + f" at {each['size']}" * bool(each["size"]) for each in summary["backbones"])
+    brief = {name: summary[name] for name in _SUMMARY if name in summary} | {"backbones": views or "none"}
+    show(summary if as_json else brief, as_json)
     if not as_json:
         verdict = textwrap.fill(summary["comparison"]["text"], 100) + "\n" if "comparison" in summary else ""
         print(f"\n{verdict}Open {out / 'report.html'}.")

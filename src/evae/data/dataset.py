@@ -29,7 +29,7 @@ class Reading:
     slices: bool = False
     standardise: bool | None = None
     longest_run: int | None = None  # In volumes, where a sheet divided files into runs to standardise.
-    full_size: bool = False  # Whether a large set keeps its resolution, as it must for a backbone.
+    full_size: bool = False  # Whether flat images keep their resolution whatever `size` says, as for a backbone.
     letterbox: bool = True  # Otherwise images of other proportions are stretched.
     as_displayed: bool = True  # Whether DICOM's windows, padding and orientation apply, and no-data codes go.
 
@@ -43,6 +43,11 @@ class Targets:
     @property
     def counts(self) -> tuple[int, ...]:
         return tuple(np.bincount(self.values[self.known], minlength=len(self.names)).tolist())
+
+    @property
+    def strata(self) -> np.ndarray:
+        """A number for each image, by which labels are dealt out evenly."""
+        return self.values
 
     def without(self, rows: np.ndarray) -> "Targets":
         return replace(self, known=self.known & ~np.isin(np.arange(len(self.known)), rows))

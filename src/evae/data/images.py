@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -20,15 +21,19 @@ class Images:
 
     def __init__(self, images: np.ndarray, preprocessing: Preprocessing, device: torch.device) -> None:
         self.preprocessing = preprocessing
-        self.given = self.array = preprocessing.channels_last(images)
-        space = list(preprocessing.shape[1:])
-        if list(self.given.shape[1:-1]) != space:
-            self.array = _resized(self.given, space, preprocessing.clipped)
+        self.given = preprocessing.channels_last(images)
         self.resident: Tensor | None = None
         self.move(device)
 
     def __len__(self) -> int:
-        return len(self.array)
+        return len(self.given)
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        """At the size that the networks see."""
+        space = list(self.preprocessing.shape[1:])
+        fits = list(self.given.shape[1:-1]) == space
+        return self.given if fits else _resized(self.given, space, self.preprocessing.clipped)
 
     def move(self, device: torch.device) -> None:
         self.device, mask = device, self.preprocessing.mask
@@ -84,14 +89,14 @@ class Inputs:
     """Images as a model's view shows them, beside their pixels."""
 
     images: Images
-    features: Tensor | None = None  # A backbone's, one row for each image. Without them the view is the pixels.
+    features: Tensor | None = None  # The backbones', one row for each image. Without them the view is the pixels.
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         pixels = self.images[rows]
-        return pixels if self.features is None else moved(self.features[rows], self.images.device), pixels
+        return pixels if self.features is None else moved(self.features[rows], self.images.device).float(), pixels
 
     def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         step = max(1, _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 32) // self.images.array[0].size)

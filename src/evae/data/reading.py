@@ -121,7 +121,7 @@ def _open(request: Request, reading: Reading) -> Dataset:
         raise EvaeError(f"{path} is an archive. Unpack it, and give the folder.")
     if not path.is_dir() and not path.name.lower().endswith(formats.SUFFIXES) and not formats.is_dicom(str(path)):
         raise EvaeError(f"{path} is not a kind of file that evae reads. Give images, .npy, .npz, IDX or CIFAR batches.")
-    return files.read_files(path, reading, None if reading.full_size else request.size, request.match)
+    return files.read_files(path, reading, request.size, request.match)
 
 
 def _labelled(data: Dataset, request: Request, reading: Reading) -> tuple[Dataset, Annotations]:

@@ -67,7 +67,7 @@ class Runner:
         else:
             steps, minutes = steps and max(1, round(steps * self.scale)), minutes and minutes * self.scale
         # The experiments compare many short runs, for which the plain VAEs are several times quicker.
-        return Config(steps=steps, minutes=minutes, device=self.device, residual=False, **options)
+        return Config(steps=steps, minutes=minutes, device=self.device, residual=False, backbone=None, **options)
 
     def judge(self, splits: DataSplits) -> Path:
         """A classifier trained on all labels, apart from any generator."""

@@ -27,7 +27,7 @@ def diagnose(model: Model, images: np.ndarray) -> dict[str, Any]:
         squares = [each.square().sum(1) for each in (b.z[0] - s.z[0], x_b - x.flatten(1), x_s - x.flatten(1))]
         return torch.cat([torch.stack(squares, 1), x_b - x_s], 1)
 
-    rows = model.map(of_batch, model.prepare(images, draws=True))
+    rows = model.map(of_batch, model.prepare(images, draws=True, for_vaes=True))
     (latent_distance, *errors), delta = rows[:, :3].mean(0).tolist(), rows[:, 3:]
     distance, fixed_pattern = float(np.square(delta).sum(1).mean()), float(np.square(delta.mean(0)).sum())
     alpha, critical, variance = float(method.alpha()), float(method.critical_alpha()), method.recipe.data.pixel_variance

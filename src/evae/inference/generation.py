@@ -52,7 +52,7 @@ def _per_decoder(results: list[np.ndarray], decoder: str) -> np.ndarray:
 
 
 def _latents(model: Model, images: np.ndarray) -> dict[str, Tensor]:
-    means = torch.from_numpy(model.embed(images))
+    means = torch.from_numpy(model.map(model.method.latents, model.prepare(images, for_vaes=True)))
     return dict(zip(model.vaes, means.chunk(len(model.vaes), 1), strict=True))
 
 

@@ -1,12 +1,20 @@
-"""All the weights of a run: its method, and the hold-out selection that `fit` lays over the method's stages."""
+"""All the weights of a run: its method, and the validation that `fit` lays over it."""
 
+import torch
 from torch import Tensor
 
+from evae.data.dataset import Targets
+from evae.data.images import Inputs
 from evae.methods import method_named
+from evae.methods.evae import EncapsulatedVAE
 from evae.methods.method import ClassifierMethod
 from evae.recipes.networks import Networks
+from evae.training.cross_validation import Folds, linear_head
 from evae.training.selection import HoldOutSelection
 from evae.training.stages import Stage, Trainable
+from evae.training.validation import Validation
+
+_COUPLED_IMAGES = 10_000
 
 
 class Learner(Trainable):
@@ -14,14 +22,29 @@ class Learner(Trainable):
         super().__init__()
         recipe, held = networks.recipe, networks.recipe.held_out
         self.method = method_named(recipe.method)(networks)
-        self.selection = HoldOutSelection(recipe.task, held, self._classification.teacher) if held else None
+        self.selection: Validation | None = None
+        if held and recipe.views:
+            self.selection = Validation(recipe.task, held)
+        elif held:
+            self.selection = HoldOutSelection(recipe.task, held, self._classification.teacher)
+
+    def fit_two_views(self, inputs: Inputs, targets: Targets, folds: Folds) -> None:
+        """The whole classifier, before the first step. Training then changes the generator alone."""
+        method, features = self.method, inputs.features
+        assert isinstance(method, EncapsulatedVAE) and method.two_views and features is not None
+        part, sample = method.two_views, features[torch.randperm(len(features))[:_COUPLED_IMAGES]].float()
+        part.couple(sample, float(method.alpha() / method.critical_alpha()))
+        if part.linear:
+            z = torch.cat([part.representation(each.float()) for each in features.split(1024)])
+            weight, bias = linear_head(method.task, z, targets, folds, method.recipe.self_trains, self.selection)
+            part.linear.load_state_dict({"weight": weight, "bias": bias})
 
     @property
     def _classification(self) -> ClassifierMethod:
         return next(each for each in self.method.modules() if isinstance(each, ClassifierMethod))
 
     def stages(self) -> list[Stage]:
-        if self.selection is None:
+        if not isinstance(self.selection, HoldOutSelection):
             return self.method.stages()
         part = self._classification
         networks = [part.classifier, part.teacher]

@@ -28,7 +28,7 @@ def estimates(model: Model, images: np.ndarray, samples: int) -> tuple[np.ndarra
             results.append(torch.stack([weights.mean(0), weights.logsumexp(0) - math.log(samples)], 1))
         return torch.stack(results, 1)
 
-    both = model.map(of_batch, model.prepare(images, draws=True))
+    both = model.map(of_batch, model.prepare(images, draws=True, for_vaes=True))
     return both[..., 0], both[..., 1]
 
 

@@ -24,13 +24,13 @@ from evae.inference.learner import Learner
 from evae.methods.method import Method
 from evae.nets.allowance import Allowance
 from evae.nets.vae import VAE
-from evae.nets.views import BackboneView, PixelView, View
+from evae.nets.views import BackboneView, PixelView, Pretrained, View
 from evae.recipes.networks import Custom, Networks
 from evae.recipes.recipe import Recipe
 from evae.training.device import computing
 from evae.training.loop import Snapshot, TrainingState
-from evae.training.precision import autocast
-from evae.training.selection import HoldOutSelection
+from evae.training.precision import lowest_dtype
+from evae.training.validation import Validation
 
 Rows = np.ndarray | None  # Positions, or None for all.
 _RECORDS = ("skipped", "warnings", "labels")  # What names images or gives their labels, and so stays out of run.json.
@@ -50,6 +50,8 @@ class TrainingSet:
     labels: bytes | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    used: bytes | None = None  # A bit for each image that was given, where the budget allowed only some.
+    notes: list[str] = field(default_factory=list)  # What limited the run. Unlike warnings, they name no image.
 
 
 @dataclass
@@ -150,14 +152,22 @@ class Model:
         return self.method.vaes
 
     @property
-    def selection(self) -> HoldOutSelection | None:
+    def backbones(self) -> list[Pretrained]:
+        return self.view.networks if isinstance(self.view, BackboneView) else []
+
+    @property
+    def selection(self) -> Validation | None:
         """Once its choice is made."""
         selection = self.learner.selection
         return selection if selection is not None and selection.outcome else None
 
-    def prepare(self, images: np.ndarray, *, draws: bool = False) -> Inputs:
-        """Dynamic binarisation is a threshold, but for training and likelihoods, which ask for `draws`."""
-        inputs = seen_through(self.view, Images(images, self.preprocessing, self.device), self.device)
+    def prepare(self, images: np.ndarray, *, draws: bool = False, for_vaes: bool = False) -> Inputs:
+        """Dynamic binarisation is a threshold, but for training and likelihoods, which ask for `draws`.
+
+        With `for_vaes`, backbones that only the classifier needs are not run.
+        """
+        view = PixelView() if for_vaes and self.recipe.views else self.view
+        inputs = view.inputs(Images(images, self.preprocessing, self.device), lowest_dtype(self.device))
         return inputs if draws else inputs.without_draws()
 
     def map(
@@ -199,8 +209,3 @@ class Model:
         """By the data's own splits, or by the run's memory of them."""
         remembered = splits.withheld_rows(data, np.frombuffer(self.data.withheld_digests, "<u8"))
         return np.asarray(np.logical_or(remembered, splits.resolved(data) != "train"))
-
-
-def seen_through(view: View, images: Images, device: torch.device) -> Inputs:
-    with autocast(device):
-        return view.inputs(images, device)

@@ -25,13 +25,14 @@ class _Deployed(nn.Module):
         prep = model.preprocessing
         self.prep = replace(prep, binarise="fixed") if prep.binarise else prep
         self.learner, self.classifies, self.mask = copy.deepcopy(model.learner), bool(model.classes), prep.mask
-        self.backbone = copy.deepcopy(model.view.backbone)
+        self.backbones = nn.ModuleList(each.load() for each in model.backbones)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         prep = self.prep
         x = prep.clipped(images[:, None] if prep.channel_axis is None else images.movedim(prep.channel_axis, 1))
-        if self.backbone is not None:
-            x = self.backbone(prep.scaled(x.clone()))
+        if self.backbones:
+            x = prep.scaled(x.clone())
+            x = torch.cat([backbone(x) for backbone in self.backbones], 1)
         else:
             for axis, new in enumerate(prep.shape[1:], start=2):
                 if (old := prep.input_shape[axis - 2]) != new:
@@ -87,6 +88,6 @@ def _description(model: Model) -> dict[str, Any]:
             "scale_to_0_1_from": [prep.low, prep.high],
             "mask": prep.mask is not None,
             "binarise": prep.binarise is not None,
-            "backbone": model.config.backbone,
+            "backbone": ",".join(each.name for each in model.backbones) or None,
         },
     }

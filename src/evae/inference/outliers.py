@@ -63,10 +63,13 @@ def ranked(model: Model, data: Dataset) -> dict[str, list[Any]]:
 def _reference_tensors(model: Model, inputs: Inputs, rows: np.ndarray) -> Reference:
     """What images are compared with, from ordinary images."""
     method = model.method.eval()
-    parts = [(pixels.sum(0), method.embed(x), method.features(x)[1]) for x, pixels in inputs.batches(rows)]
+    parts = [
+        (pixels.sum(0), method.latents(x, pixels) if method.vaes else x, method.features(x)[1])
+        for x, pixels in inputs.batches(rows)
+    ]
     sums, latents, features = zip(*parts, strict=True)
     reference = {"mean_image": torch.stack(sums).sum(0) / len(rows)}
-    if model.classes:
+    if model.classes or model.recipe.views:
         kept = max(8, _REFERENCE_VALUES // features[0].shape[1])
         reference["features"] = functional.normalize(torch.cat(features)[:kept])
     if method.vaes:
@@ -82,7 +85,7 @@ def _measures(model: Model, inputs: Inputs, reference: Reference, rows: np.ndarr
     def of_batch(x: Tensor, pixels: Tensor) -> Tensor:
         found = {}
         if method.vaes:
-            z = method.embed(x)
+            z = method.latents(x, pixels)
             drawn = method.decode(z)
             found["reconstruction"] = _log_size(torch.stack(drawn).mean(0) - pixels)
             if len(drawn) > 1:

@@ -117,11 +117,11 @@ def _generated(model: Model, inputs: Inputs, examples: np.ndarray, ends: np.ndar
     def drawn(z: Tensor) -> list[Tensor]:
         return [shown(x) for x in method.decode(z)]
 
-    start, end = method.embed(inputs[ends][0])
+    start, end = method.latents(*inputs[ends])
     view, pixels = inputs[examples]
     way = torch.linspace(0, 1, _INTERPOLATION_STEPS, device=model.device)[:, None]
     return {
-        "reconstructions": torch.stack([shown(pixels), *drawn(method.embed(view))]),
+        "reconstructions": torch.stack([shown(pixels), *drawn(method.latents(view, pixels))]),
         "ends": shown(inputs.images[ends]),
         "interpolation": torch.stack(drawn(start.lerp(end, way))),
     }

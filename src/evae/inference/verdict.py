@@ -4,6 +4,7 @@ from typing import Any
 
 from evae.inference.model import Model
 from evae.methods import method_named
+from evae.training.selection import HoldOutSelection
 
 _TIE = 0.05  # An interval that lies within this much of 0 shows that there is little to choose.
 _FEWEST_GROUPS = 3
@@ -24,13 +25,14 @@ def comparison(model: Model) -> dict[str, Any]:
     if reason := _why_not_compared(model):
         return {"verdict": "not compared", "kept": kept, "text": reason}
     if selection is None:
+        needed = "8 labels" if model.recipe.views else "about 40 labels, five or more in a class,"
         text = (
             "No labels could be set aside for a test, so the probabilities are not calibrated either. "
-            "That takes about 40 labels, five or more in a class, in groups that can be kept apart."
+            f"That takes {needed} in groups that can be kept apart."
         )
         return {"verdict": "too few labels", "kept": kept, "text": f"{_HEADLINES['too few labels']} {text}"}
-    steps = int(selection.labels_only_steps)
-    if selection.labels_only_won and selection.probabilities[0].equal(selection.probabilities[1]):
+    steps = int(selection.labels_only_steps) if isinstance(selection, HoldOutSelection) else None
+    if steps and selection.labels_only_won and selection.probabilities[0].equal(selection.probabilities[1]):
         text = "Learning the labels took the whole budget, so the classifier used those alone. Give it more minutes."
         return {"verdict": "too little time", "kept": kept, "text": f"{_HEADLINES['too little time']} {text}"}
     from scipy.special import stdtrit
@@ -41,14 +43,15 @@ def comparison(model: Model) -> dict[str, Any]:
     low, high = max(-1.0, gain - half), min(1.0, gain + half)
     undecided = "no difference" if max(-low, high) < _TIE else "too few labels"
     verdict = "helped" if low > 0 else "hurt" if high < 0 else undecided
-    if verdict == "helped" and steps < _FAIR_STEPS:
+    if verdict == "helped" and steps and steps < _FAIR_STEPS:
         verdict = "too little time"
     among = f" from {groups:,} group{'s' * (groups > 1)}" if groups < len(selection.labels) else ""
+    how, shorter = ("held-out", f", in a shorter training of {steps:,} steps") if steps else ("cross-validated", "")
     text = (
-        f"{_HEADLINES[verdict]} On {len(selection.labels):,} held-out labels{among}, balanced accuracy was "
-        f"{helped:.1%} with them and {alone:.1%} from the labels alone, in a shorter training of {steps:,} steps: "
+        f"{_HEADLINES[verdict]} On {len(selection.labels):,} {how} labels{among}, balanced accuracy was "
+        f"{helped:.1%} with them and {alone:.1%} from the labels alone{shorter}: "
         f"{100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
-        f"The classifier from {kept} was kept, and then trained on the held-out labels too."
+        f"The classifier from {kept} was kept, and then trained on every label."
     )
     return {
         "verdict": verdict,
@@ -58,7 +61,7 @@ def comparison(model: Model) -> dict[str, Any]:
         "all_images": helped,
         "gain": gain,
         "interval": [low, high],
-        "sharpness": float(selection.inverse_temperature),
+        "sharpness": float(selection.inverse_temperature) if isinstance(selection, HoldOutSelection) else 1.0,
         "text": text,
     }
 
@@ -88,7 +91,7 @@ def _why_not_compared(model: Model) -> str | None:
         return "Every image has a label, so there are no unlabelled ones to judge."
     if not recipe.pseudo_labels.consistency:
         return "The classifier learned from the labels alone, as was asked."
-    if model.data.continued:
+    if model.data.continued and not recipe.views:
         return "This run continues one that had seen the unlabelled images, so there is none without them to compare."
     if model.selection is None and not model.snapshot.state.finished:
         return "Training stopped before its test on held-out labels. Resume it."

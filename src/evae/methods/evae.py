@@ -10,6 +10,7 @@ from torch import Tensor
 from evae.config import alpha_ratio
 from evae.methods.method import Method
 from evae.methods.self_training import SelfTraining, Supervised
+from evae.methods.two_views import TwoViewClassifier
 from evae.nets.coupling import Coupling
 from evae.nets.vae import VAEOutput
 from evae.recipes.networks import ROLES, Networks
@@ -34,7 +35,8 @@ class EncapsulatedVAE(Method):
         # ELBO, whose thousands of terms would drown the label's one.
         self.shared = recipe.classifier.trunk == "encoder"
         self.classification: Supervised | None = None
-        if recipe.classes:
+        self.two_views = TwoViewClassifier(networks) if recipe.views else None
+        if recipe.classes and not self.two_views:
             kind = SelfTraining if recipe.pseudo_labels.consistency or recipe.held_out is not None else Supervised
             self.classification = kind(networks, networks.classifier(self.scaffold.encoder if self.shared else None))
 
@@ -66,7 +68,9 @@ class EncapsulatedVAE(Method):
         x, y, losses, encoded, outputs = batch.inputs[:count], None, {}, {}, []
         for role, vae in self.vaes.items():
             with torch.set_grad_enabled(role in learning):
-                encoded[role] = vae.encoder(x)
+                encoded[role] = vae.encoder(self.encoded(x, batch.pixels[:count]))
+        if self.two_views and self.recipe.classes:
+            y = batch.targets[:count].where(batch.known[:count], self.two_views.logits(x).argmax(1))
         if part := self.classification:
             with torch.no_grad():
                 seen = batch.inputs if self_trains else x
@@ -105,9 +109,14 @@ class EncapsulatedVAE(Method):
         if self.classification:
             self.classification.after_step(step)
 
+    def embed(self, x: Tensor) -> Tensor:
+        return self.two_views.embed(x) if self.two_views else super().embed(x)
+
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.classification.features(x) if self.classification else super().features(x)
+        part = self.two_views or self.classification
+        return part.features(x) if part else super().features(x)
 
     def probabilities(self, x: Tensor) -> Tensor:
-        assert self.classification
-        return self.classification.probabilities(x)
+        part = self.two_views or self.classification
+        assert part
+        return part.probabilities(x)

@@ -40,7 +40,7 @@ class Method(Trainable):
         """Fits the layers that are set from data, such as whitening, before the first step."""
         for module in self.modules():
             if isinstance(module, Standardise | PatchWhitening | VoxelWhitening):
-                module.adapt(sample.inputs)
+                module.adapt(self.encoded(sample.inputs, sample.pixels))
             if isinstance(module, AddMeanImage):
                 module.adapt(sample.pixels)
             if isinstance(module, VoxelWhitening):
@@ -51,11 +51,18 @@ class Method(Trainable):
         raise NotImplementedError
 
     def embed(self, x: Tensor) -> Tensor:
-        return torch.cat([vae.encode(x).mean for vae in self.vaes.values()], 1)
+        return self.latents(x, x)
 
-    def decode(self, embeddings: Tensor) -> list[Tensor]:
-        """Each VAE's images, from its part of what `embed` gives."""
-        parts = zip(self.vaes.values(), embeddings.chunk(len(self.vaes), 1), strict=True)
+    def encoded(self, x: Tensor, pixels: Tensor) -> Tensor:
+        """Which of the view and the pixels the encoders of `vaes` get."""
+        return pixels if self.recipe.views else x
+
+    def latents(self, x: Tensor, pixels: Tensor) -> Tensor:
+        return torch.cat([vae.encode(self.encoded(x, pixels)).mean for vae in self.vaes.values()], 1)
+
+    def decode(self, latents: Tensor) -> list[Tensor]:
+        """Each VAE's images, from its part of the latents."""
+        parts = zip(self.vaes.values(), latents.chunk(len(self.vaes), 1), strict=True)
         return [vae.decode(z).view(len(z), *self.recipe.data.shape) for vae, z in parts]
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,126 +1,88 @@
-"""A frozen, pretrained vision model from Hugging Face, as a function from images to features."""
+"""A frozen, pretrained vision model, as a function from images to features."""
 
 import hashlib
 import json
-from dataclasses import dataclass
+import math
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
-from evae.errors import EvaeError, some
+from evae.errors import EvaeError
+from evae.nets.transform import Transform
 
-_NAMES = {"dinov2-small": "facebook/dinov2-small"}
-_REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
-_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
-_USUAL_SIDE = 224
-_STEPS = {"resize", "center_crop", "rescale", "normalize", "flip_channel_order", "convert_rgb", "reduce_labels"}
-
-
-@dataclass(frozen=True)
-class Transform:
-    """A model's own preprocessing, from intensities in 0-1."""
-
-    size: int | tuple[int, int]  # The shortest side, or height and width.
-    crop: tuple[int, int] | None = None
-    bicubic: bool = True
-    scale: float = 1.0
-    mean: float | list[float] = 0.0
-    deviation: float | list[float] = 1.0
-    bgr: bool = False
-
-    @classmethod
-    def of(cls, processor: dict[str, Any]) -> "Transform":
-        """From the settings of transformers' image processor."""
-        unknown = [key for key, on in processor.items() if key.startswith("do_") and on and key[3:] not in _STEPS]
-        if unknown := unknown + [key for key in ("rescale_offset", "include_top") if processor.get(key)]:
-            raise ValueError(f"its preprocessing has steps that evae lacks: {some(unknown)}")
-        crop = _sides(processor.get("crop_size")) if processor.get("do_center_crop", "size" not in processor) else None
-        given = processor.get("size") if processor.get("do_resize", True) else None
-        shortest = given.get("shortest_edge") if isinstance(given, dict) else given
-        size: int | tuple[int, int] = shortest if shortest and crop else _sides(given) or crop or _sides(_USUAL_SIDE)
-        if processor.get("crop_pct") and shortest and shortest < 384:  # ConvNeXt's rule, which ResNet shares.
-            size, crop = int(shortest / processor["crop_pct"]), crop or _sides(shortest)
-        bare = "image_processor_type" not in processor  # Then no class has filled in its defaults.
-        normalises = processor.get("do_normalize", bare and "image_mean" in processor)
-        return cls(
-            size,
-            crop,
-            processor.get("resample", 3) != 2,
-            255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1),
-            processor.get("image_mean", 0.5) if normalises else 0.0,
-            processor.get("image_std", 0.5) if normalises else 1.0,
-            bool(processor.get("do_flip_channel_order")),
-        )
-
-    @classmethod
-    def stretching(cls, processor: dict[str, Any]) -> "Transform":
-        """What runs of formats 2 to 4 were trained with."""
-        size = processor.get("crop_size") or processor.get("size") or _USUAL_SIDE
-        side = size if isinstance(size, int) else min(size.values())
-        return cls((side, side), mean=processor.get("image_mean", 0.5), deviation=processor.get("image_std", 0.5))
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = x[:, :3] if x.shape[1] >= 3 else x[:, :1].expand(-1, 3, -1, -1)
-        sides, size = x.shape[2:], self.size
-        new = size if isinstance(size, tuple) else tuple(int(side * size / min(sides)) for side in sides)
-        shrinks = any(old > side for old, side in zip(sides, new, strict=True))
-        x = nn.functional.interpolate(x, new, mode="bicubic" if self.bicubic else "bilinear", antialias=shrinks)
-        if self.crop:
-            rows, columns = new[0] - self.crop[0], new[1] - self.crop[1]
-            x = nn.functional.pad(x, (-(columns // 2), -columns // 2, -(rows // 2), -rows // 2))
-        mean, deviation = (x.new_tensor(each).view(-1, 1, 1) for each in (self.mean, self.deviation))
-        x = (x.clamp(0, 1) * self.scale - mean) / deviation
-        return x.flip(1) if self.bgr else x
-
-
-def _sides(size: Any) -> Any:
-    if isinstance(size, dict):
-        return (size["height"], size["width"]) if size.get("height") else _sides(size.get("shortest_edge"))
-    return size and (size, size)
+_DEPTHS = (1 / 2, 3 / 4, 1)  # Of a transformer's blocks. A convolutional network gives its last three stages.
+_SLICES = (3 / 8, 1 / 2, 5 / 8)  # Along each axis of a volume.
+_FROM_TIMM = (
+    (r"^stem\.0", "embeddings.patch_embeddings"), (r"^stem\.1", "embeddings.layernorm"), ("^stages", "encoder.stages"),
+    ("downsample", "downsampling_layer"), ("blocks", "layers"), ("conv_dw", "dwconv"), (r"mlp\.fc", "pwconv"),
+    ("gamma", "layer_scale_parameter"), (r"^head\.norm", "layernorm"), (r"\.norm\.", ".layernorm."),
+)  # fmt: skip
 
 
 class Backbone(nn.Module):
-    """Takes images of any size, (N, channels, height, width) in 0-1. Only safetensors load, and no model's own code.
+    """Takes images or volumes of any size, (N, channels, *space) in 0-1. Only safetensors load, and no model's code.
 
-    `fingerprint` is a hash of its files or, if it `stretches` as in run formats 2 to 4, of its tensors.
+    With a `side`, the whole image is resized to that square. Without, the model's own preprocessing applies.
+    `last_layer` gives the features that runs of formats 2 to 4 were trained on.
     """
 
-    def __init__(self, name: str, revision: str | None = None, *, stretches: bool = False) -> None:
+    def __init__(self, folder: Path, side: int | None = None, *, last_layer: bool = False) -> None:
         super().__init__()
+        self.last_layer = last_layer
         try:
-            import transformers
-        except ImportError:
-            raise EvaeError("A backbone needs transformers. Install it with: pip install transformers") from None
-        library: Any = transformers
-        library.logging.set_verbosity_error()
-        library.logging.disable_progress_bar()
-        local = Path(name).is_dir()
-        self.source = str(Path(name).resolve()) if local else _NAMES.get(name, name)
-        try:
-            # From a folder, transformers never asks the hub to convert a model that has no safetensors.
-            folder = Path(self.source) if local else _downloaded(self.source, revision or _REVISIONS.get(self.source))
-            model, found = library.AutoModel.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-            )
-            processor = json.loads((folder / "preprocessor_config.json").read_bytes())
-            if not stretches and {"image_processor_type", "feature_extractor_type"}.intersection(processor):
-                processor = library.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
-            self.transform = (Transform.stretching if stretches else Transform.of)(processor)
+            config = json.loads((folder / "config.json").read_bytes())
+            model, processor, missing = _timm(folder, config) if "pretrained_cfg" in config else self._load(folder)
+            self.transform = (Transform.stretching if last_layer else Transform.of)(processor).whole(side)
             self.model = getattr(model, "vision_model", model).eval().requires_grad_(False)
             self._check_repeatable()
-        except (OSError, ValueError, ImportError, RuntimeError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, ImportError, RuntimeError, TypeError, AttributeError, KeyError) as error:
             cause = str(error).strip().partition("\n")[0]
-            raise EvaeError(f"Cannot load the backbone {name!r}, as a folder or from Hugging Face: {cause}") from error
-        self.revision = None if local else folder.name
-        self.fingerprint = self._hash_of_tensors(model, found["missing_keys"]) if stretches else _hash_of_files(folder)
+            raise EvaeError(f"Cannot load the backbone in {folder}: {cause}") from error
+        self.hash_of_tensors = self._hash_of_tensors(model, missing) if last_layer else None
+
+    def _load(self, folder: Path) -> tuple[nn.Module, dict[str, Any], list[str]]:
+        library = _transformers()
+        # From a folder, transformers never asks the hub to convert a model that has no safetensors.
+        model, found = library.AutoModel.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+        )
+        processor = json.loads((folder / "preprocessor_config.json").read_bytes())
+        if not self.last_layer and {"image_processor_type", "feature_extractor_type"}.intersection(processor):
+            processor = library.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
+        return model, processor, found["missing_keys"]
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden: Tensor = self.model(pixel_values=self.transform(x)).last_hidden_state.float()
-        if hidden.ndim == 4:
-            return hidden.mean((2, 3))
-        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)  # The class token, and the patches' mean.
+        """(N, features). A volume's are the mean over three slices in each of three planes."""
+        if x.ndim == 5:
+            slices = (x.select(axis, int(at * x.shape[axis])) for axis in (2, 3, 4) for at in _SLICES)
+            return torch.stack([self.forward(each) for each in slices]).mean(0)
+        if self.last_layer:
+            hidden = self._outputs(x).last_hidden_state.float()
+            return hidden.mean((2, 3)) if hidden.ndim == 4 else torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1)
+        return pooled(*self.tokens(x))
+
+    def tokens(self, x: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Normalised grids from three depths, each (N, rows, columns, width), and the model's own summary."""
+        outputs = self._outputs(x)
+        last, hidden = outputs.last_hidden_state.float(), outputs.hidden_states
+        if last.ndim == 4:
+            grids, summary = [each.movedim(1, -1) for each in hidden[-3:]], last.mean((2, 3))
+        else:  # Class and register tokens come before a square of patches.
+            chosen = [hidden[math.ceil(depth * (len(hidden) - 1))] for depth in _DEPTHS]
+            sides = [math.isqrt(int(each.shape[1])) for each in chosen]
+            grids = [each[:, -(n**2) :].unflatten(1, (n, n)) for each, n in zip(chosen, sides, strict=True)]
+            summary = last[:, 0] if last.shape[1] > sides[-1] ** 2 else last.mean(1)
+        *grids, summary = (layer_norm(each.float(), each.shape[-1:]) for each in (*grids, summary))
+        return grids, summary
+
+    def _outputs(self, x: Tensor) -> Any:
+        pixels = self.transform(x).to(self.model.dtype)
+        return self.model(pixel_values=pixels, output_hidden_states=True)
 
     @torch.no_grad()
     def _check_repeatable(self) -> None:
@@ -141,15 +103,38 @@ class Backbone(nn.Module):
         return digest.hexdigest()[:16]
 
 
-def _downloaded(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+def pooled(grids: list[Tensor], summary: Tensor) -> Tensor:
+    """Each grid's mean, and its mean over the central half of each side, where most images have their subject."""
+    parts = []
+    for grid in grids:
+        rows, columns = (slice(side // 4, side - side // 4) for side in grid.shape[1:3])
+        parts += [grid.mean((1, 2)), grid[:, rows, columns].mean((1, 2))]
+    return torch.cat([*parts, summary], 1)
 
-    return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
+
+def _timm(folder: Path, config: dict[str, Any]) -> tuple[nn.Module, dict[str, Any], list[str]]:
+    """timm's ConvNeXt weights, in transformers' model of that architecture."""
+    if not config["architecture"].startswith("convnext_"):
+        raise ValueError("of timm's models evae reads only ConvNeXt. Choose one in the format of transformers.")
+    weights = {}
+    for name, tensor in load_file(folder / "model.safetensors").items():
+        for old, new in _FROM_TIMM:
+            name = re.sub(old, new, name)
+        if not name.startswith("head."):
+            weights[name] = tensor.float()
+    stages = [[each for name, each in weights.items() if re.search(rf"stages\.{n}\..*scale", name)] for n in range(4)]
+    library, own = _transformers(), config["pretrained_cfg"]
+    with torch.device("meta"):
+        sizes = {"depths": [*map(len, stages)], "hidden_sizes": [len(blocks[0]) for blocks in stages]}
+        model = library.ConvNextModel(library.ConvNextConfig(**sizes))
+    model.load_state_dict(weights, assign=True)
+    return model, {"size": own["input_size"][-1], "image_mean": own["mean"], "image_std": own["std"]}, []
 
 
-def _hash_of_files(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(path for pattern in _FILES for path in folder.glob(pattern)):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:32]
+def _transformers() -> Any:
+    import transformers
+
+    library: Any = transformers
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library

@@ -32,7 +32,7 @@ class Networks:
     def vae(self, role: str) -> VAE:
         recipe, scaffold = self.recipe, role == "scaffold"
         encoder = self._encoder(role)
-        features = output_shape(encoder, recipe.data.input_shape)[0]
+        features = output_shape(encoder, recipe.encoded_shape)[0]
         posterior = (FullRankPosterior if scaffold else DiagonalPosterior)(features, recipe.vae.latent_dim)
         fit = Clusters if recipe.vae.clusters else ClassMoments
         latents = fit(recipe.vae.clusters or recipe.classes or 1, recipe.vae.latent_dim)
@@ -80,7 +80,7 @@ class Networks:
         return scaled(widths, self.recipe.width)
 
     def _mlp(self, widths: list[int]) -> nn.Module:
-        shape = self.recipe.data.input_shape
+        shape = self.recipe.encoded_shape
         return nn.Sequential(Standardise(shape), *autoencoders.dense_encoder(shape, widths))
 
     def _encoder(self, role: str) -> nn.Module:
@@ -94,7 +94,7 @@ class Networks:
             return autoencoders.dense_encoder(data.shape, scaled([500, 300] if base else [500, 200, 100], width))
         if kind == "table1":
             return autoencoders.table1_conv_encoder(data.shape, scaled([32, 64 if base else 32, 200], width))
-        if kind == "dense" or data.features:
+        if kind == "dense" or self.recipe.encoded_shape != data.shape:
             return self._mlp(scaled([256, 256] if base else [320, 192], width))
         if kind == "residual":
             body = residual.encoder(data.shape, self._residual_widths(), self._widths(role)[-1])

@@ -24,6 +24,8 @@ _FEW_LABELS = 1000
 _ENSEMBLED_VALUES = 2**21
 _FEATURE_NOISE = 0.7  # In units of the features' own deviation.
 _MOST_CLUSTERS = 32
+_VIEW_LATENTS = 128
+_GENERATOR_BATCH = 32
 _PATCHES_A_SIDE = 14
 
 
@@ -143,11 +145,18 @@ def preprocessing_for(config: Config, data: Dataset) -> tuple[Preprocessing, boo
     return Preprocessing.fit(data, size=config.size, binarise=binarise, registered=registered), registered
 
 
-def choose(config: Config, prep: Preprocessing, sample: DataSample, data: DataStatistics) -> Recipe:
-    """The preset's recipe. An option then replaces the field of its name."""
+def choose(
+    config: Config, prep: Preprocessing, sample: DataSample, data: DataStatistics, views: tuple[int, ...]
+) -> Recipe:
+    """The preset's recipe, in which an option replaces the field of its name. `views` are the backbones' widths."""
     if not data.pixel_variance > 0:
         raise EvaeError("The training images are all identical, so there is nothing to learn.")
     recipe = PRESETS[config.preset].adapt(_common(config, prep, sample, data), config, prep, sample)
+    if views:  # One backbone's earlier and later layers are the two views.
+        first = views[0] if len(views) == 2 else views[0] // 2
+        pair = records.ViewsRecipe((first, data.features - first), config.latent_dim or _VIEW_LATENTS)
+        recipe = replace(recipe, views=pair, vae=replace(recipe.vae, batch_share=1.0))
+        recipe = replace(recipe, optimiser=replace(recipe.optimiser, batch_size=_GENERATOR_BATCH))
     config = replace(config, consistency=True) if config.method == "consistency" else config
     for name in ("vae", "coupling", "pseudo_labels", "optimiser", "baselines"):
         part = getattr(recipe, name)

@@ -15,7 +15,7 @@ class DataStatistics:
     label_counts: tuple[int, ...]  # Per class; empty without labels.
     pixel_variance: float  # Summed over pixels: the scaled kernel's h_x.
     registered: bool
-    features: int  # Of the backbone, or 0.
+    features: int  # Of the backbones, or 0.
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -63,6 +63,14 @@ class CouplingRecipe:
 
 
 @dataclass(frozen=True)
+class ViewsRecipe:
+    """The linear VAEs on the backbones' features."""
+
+    widths: tuple[int, int]  # Of the base's view and the scaffold's.
+    latent_dim: int
+
+
+@dataclass(frozen=True)
 class PseudoLabelRecipe:
     consistency: bool = True  # Whether they are used at all.
     temporal_ensemble: bool = False
@@ -101,11 +109,17 @@ class Recipe:
     optimiser: OptimiserRecipe
     baselines: BaselineRecipe
     width: float
-    held_out: int | None  # Labels for hold-out selection. None for a method or preset that has no such step.
+    held_out: int | None  # Labels that are scored, held out or out of fold. None where there is no such step.
+    views: ViewsRecipe | None = None  # With these, the classifier is linear, and the other VAEs see pixels.
 
     @property
     def task(self) -> Task:
-        return task_for(self.data.label_counts)
+        return task_for(self.data.label_counts, balanced=self.views is not None)
+
+    @property
+    def encoded_shape(self) -> tuple[int, ...]:
+        """Of what the encoders that draw images get."""
+        return self.data.shape if self.views else self.data.input_shape
 
     @property
     def classes(self) -> int:

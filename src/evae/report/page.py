@@ -35,7 +35,7 @@ def write_report(out: Output, model: Model, found: Findings) -> None:
         "report.html",
         version=__version__,
         method=model.config.method,
-        backbone=model.config.backbone,
+        backbone=" and ".join(each.name for each in model.backbones),
         data=model.data,
         position=model.snapshot.state,
         coupling=model.coupling,

@@ -6,5 +6,5 @@ from evae.tasks.task import Task
 __all__ = ["Task", "task_for"]
 
 
-def task_for(label_counts: tuple[int, ...]) -> Task:
-    return Multiclass(label_counts)
+def task_for(label_counts: tuple[int, ...], *, balanced: bool) -> Task:
+    return Multiclass(label_counts, balanced)

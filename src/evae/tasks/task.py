@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor, nn
 
+from evae.tasks.ridge import Ridge
+
 
 @dataclass(frozen=True)
 class PseudoLabels:
@@ -37,6 +39,15 @@ class Task(Protocol):
 
     def balanced_scores(self, probabilities: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's score, and weights under which their sum is the figure that selects a model."""
+
+    def decided(self, probabilities: np.ndarray) -> np.ndarray:
+        """The answers, in the form of targets."""
+
+    def linear(self, problem: Ridge, *, self_trains: bool) -> Tensor:
+        """From a frozen representation and a constant 1 to scores, (d + 1, scores)."""
+
+    def calibration(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The matrix and the bias that make logits of these out-of-fold scores. There may be none."""
 
     def inverse_temperature(self, probabilities: Tensor, targets: Tensor) -> float: ...
 

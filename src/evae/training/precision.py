@@ -13,5 +13,10 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def lowest_dtype(device: torch.device) -> torch.dtype:
+    """For a frozen network."""
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+
+
 def autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))

@@ -19,6 +19,7 @@ from evae.errors import EvaeError
 _SURVEYED = 200  # Files,
 _SURVEYED_VALUES = 2**27  # or fewer, when they are large.
 _COMFORTABLE_VALUES = 2**31  # A larger set is stored at a smaller size.
+_BACKBONES_LEAST = 112  # Flat images are not shrunk below what a backbone sees.
 _MOST_CONTRASTS = 4  # A longer fourth axis is time.
 
 
@@ -52,9 +53,11 @@ def settled(root: str, items: list[Item], reading: Reading, size: int | None) ->
     native = tuple(statistics.median_low(sides) for sides in zip(*(each.space for each in typical), strict=True))
     channels = Counter(each.channels for each in typical).most_common(1)[0][0]
     channels = 3 if channels == 1 and any(each.channels == 3 for each in typical) else channels
+    flat = len(native) == 2
+    size = None if reading.full_size and flat else size
     longest = size or min(max(native), SIZES[1])
-    while not (size or reading.full_size) and longest >= 128:
-        if len(items) * channels * math.prod(axes.fitted(native, longest)) <= _COMFORTABLE_VALUES:
+    while not size and longest >= (2 * _BACKBONES_LEAST if flat else 128):
+        if len(items) * channels * math.prod(axes.fitted(native, longest)) <= _COMFORTABLE_VALUES * (1 + flat):
             break
         longest //= 2
     space, spacing = axes.fitted(native, longest), None

@@ -1,0 +1,92 @@
+"""The view of a new model, and the training images that it has time to see."""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from evae.config import Config
+from evae.data.dataset import Dataset
+from evae.data.images import Images, Inputs
+from evae.data.preprocessing import Preprocessing
+from evae.errors import EvaeError
+from evae.methods import method_named
+from evae.nets.hub import UnavailableError
+from evae.nets.views import BackboneView, PixelView, View
+from evae.progress import log
+from evae.recipes import presets, view_choice
+from evae.training.precision import lowest_dtype
+
+
+@dataclass(frozen=True)
+class Seen:
+    view: View
+    data: Dataset
+    inputs: Inputs
+    rows: np.ndarray  # Of all that were given.
+    widths: tuple[int, ...] = ()  # Of each backbone's features.
+    notes: tuple[str, ...] = ()
+
+
+def may_use_backbones(config: Config) -> bool:
+    """`auto` is for the default EVAE alone."""
+    if config.backbone == "auto":
+        return config.method == "evae" and presets.PRESETS[config.preset].takes_backbone
+    return config.backbone is not None
+
+
+def chosen(config: Config, prep: Preprocessing, registered: bool, own_encoder: bool) -> tuple[View, tuple[str, ...]]:
+    """Also returns what the user must be told."""
+    if config.backbone == "auto":
+        if own_encoder or not (may_use_backbones(config) and view_choice.pays(prep, registered)):
+            return PixelView(), ()
+        try:
+            return view_choice.named("auto"), ()
+        except UnavailableError as error:
+            log.debug(str(error))
+            return PixelView(), (
+                "Trained from scratch, which is less accurate: the pretrained networks are not on this machine, and "
+                "could not be downloaded. Train once with a network connection.",
+            )
+    if config.backbone is None:
+        return PixelView(), ()
+    if not method_named(config.method).takes_backbone:
+        raise EvaeError(f"The method {config.method} works on pixels, so it takes no backbone.")
+    if not presets.PRESETS[config.preset].takes_backbone:
+        raise EvaeError(f"The {config.preset} preset has Table 1's encoders, so it takes no backbone.")
+    channels = prep.input_shape[-1]
+    lost = f"A backbone takes grey or colour, so it sees only {3 if channels > 3 else 1} of the {channels} channels."
+    return view_choice.named(config.backbone), () if channels in (1, 3) else (lost,)
+
+
+def seen_through(
+    view: View,
+    data: Dataset,
+    prep: Preprocessing,
+    config: Config,
+    started: float | None,
+    device: torch.device,
+    new: bool,
+) -> Seen:
+    """The images stay on the CPU. A `new` view has yet to be given its input size."""
+    cpu = torch.device("cpu")
+    if not isinstance(view, BackboneView):
+        return Seen(view, data, Inputs(Images(data.images, prep, cpu)), np.arange(len(data)))
+    images, until = Images(data.images, prep, device), view_choice.deadline(config, started or time.monotonic())
+    order, least = view_choice.priority(data.targets, config)
+    if new:
+        view = view_choice.sized(view, images, order, int(data.targets.known.sum()), until, device)
+    rows, features = view.features(images, lowest_dtype(device), order, until, least)
+    notes: tuple[str, ...] = ()
+    if len(rows) < len(data):
+        labels = f"{data.targets.known[rows].sum():,} of {data.targets.known.sum():,} labels"
+        remedy = "Give a budget in minutes" if config.steps else "Give it more minutes, or run it again,"
+        notes = (f"The budget allowed {len(rows):,} of {len(data):,} images, with {labels}. {remedy} to use more.",)
+    part = only(data, rows)
+    inputs = Inputs(Images(part.images, prep, cpu), torch.cat(features, 1))
+    return Seen(view, part, inputs, rows, tuple(each.shape[1] for each in features), notes)
+
+
+def only(data: Dataset, rows: np.ndarray) -> Dataset:
+    return data if len(rows) == len(data) else replace(data.take(rows), skipped=data.skipped)
