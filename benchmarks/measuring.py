@@ -1,8 +1,11 @@
 """Running a command as a user would, with its time and peak memory."""
 
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
+
+SLOWER = float(os.environ.get("SLOWER", 1))  # Multiplies budgets, on a processor that is slower than a Zen 5.
 
 
 @dataclass(frozen=True)

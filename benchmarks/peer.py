@@ -12,23 +12,25 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from evae.data.storage import cache_folder
+from evae.training.precision import lowest_dtype
 
 NAME = "facebook/dinov2-small"
 
 
 def features(images: Sequence[Path] | np.ndarray) -> np.ndarray:
-    """With the model's own preprocessing, in bfloat16. They are kept beside evae's cache."""
+    """With the model's own preprocessing, in bfloat16 where the processor has it. They are kept beside evae's cache."""
     content = images.tobytes() if isinstance(images, np.ndarray) else repr(images).encode()
     kept = cache_folder("peer") / f"{hashlib.sha256(content).hexdigest()[:16]}.npy"
     if not kept.exists():
         from transformers import AutoImageProcessor, AutoModel
 
-        processor, model = AutoImageProcessor.from_pretrained(NAME), AutoModel.from_pretrained(NAME).bfloat16()
+        dtype = lowest_dtype(torch.device("cpu"))
+        processor, model = AutoImageProcessor.from_pretrained(NAME), AutoModel.from_pretrained(NAME).to(dtype)
         found, opened = [], Image.fromarray if isinstance(images, np.ndarray) else Image.open
         for start in range(0, len(images), 4):
             batch = processor([opened(each).convert("RGB") for each in images[start : start + 4]], return_tensors="pt")
             with torch.no_grad():
-                found.append(model(batch.pixel_values.bfloat16()).pooler_output.float().numpy())
+                found.append(model(batch.pixel_values.to(dtype)).pooler_output.float().numpy())
         np.save(kept, np.concatenate(found))
     return np.load(kept)
 

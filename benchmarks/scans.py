@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import peer
 from matplotlib.figure import Figure
+from measuring import SLOWER
 from measuring import evae as command
 from scan_sets import NAMES, SEEDS, ScanSet, quickly
 from sklearn.metrics import balanced_accuracy_score
@@ -23,10 +24,10 @@ ALPHAS = ("0", "0.001c", "0.01c", "align", "1c", "10c")
 
 
 def cold(sets: list[ScanSet]) -> None:
-    """Give it an empty EVAE_CACHE. Each five-minute fit is stopped at its first save, which has the whole classifier."""
+    """Give it an empty EVAE_CACHE. Each fit stops at its first save, which has the whole classifier."""
     for scans in sets:
         with tempfile.TemporaryDirectory() as run:
-            arguments = ["fit", *scans.source, "--keep-labels", 100, "--minutes", 5, "--out", run]
+            arguments = ["fit", *scans.source, "--keep-labels", 100, "--minutes", 5 * SLOWER, "--out", run]
             began, saved = time.monotonic(), Path(run, "run.json")
             with subprocess.Popen([sys.executable, "-m", "evae", *map(str, arguments)]) as fit:
                 while not saved.exists() and fit.poll() is None:
@@ -78,7 +79,7 @@ def scratch(sets: list[ScanSet]) -> None:
     for scans in sets:
         for count in (25, 100, min(1000, len(scans.train))):
             with tempfile.TemporaryDirectory() as run:
-                options = ["--backbone", "none", "--keep-labels", count, "--minutes", 1, "--seed", SEEDS[0]]
+                options = ["--backbone", "none", "--keep-labels", count, "--minutes", SLOWER, "--seed", SEEDS[0]]
                 command("fit", *scans.source, *options, "--out", run)
                 found = json.loads(command("evaluate", run, *scans.source, "--likelihood-images", 0, "--json").output)
             print(f"{scans.folder.name}, {count} labels: {found['balanced_accuracy']:.1%}", flush=True)

@@ -4,12 +4,13 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from helpers import bars
+from helpers import bars, tiny_convnext, tiny_model
 from hypothesis import settings
 
 import evae
 from evae import cli
 from evae.checkpoint import run as runs
+from evae.nets import hub
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,26 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EVAE_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def tiny_pair(tmp_path_factory):
+    """Two backbones, as `--backbone` takes them."""
+    folder = tmp_path_factory.mktemp("backbones")
+    return f"{tiny_model(folder / 'vit')},{tiny_convnext(folder / 'convnext')}"
+
+
+@pytest.fixture(autouse=True)
+def tiny_defaults(request, monkeypatch):
+    """`auto` gets tiny networks, which are made only if it asks."""
+    source_of = hub.source_of
+
+    def tiny(name):
+        if name in hub.DEFAULTS and "real_backbones" not in request.keywords:
+            return request.getfixturevalue("tiny_pair").split(",")[[*hub.DEFAULTS].index(name)]
+        return source_of(name)
+
+    monkeypatch.setattr(hub, "source_of", tiny)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Small data and files that tests make for themselves."""
 
 import csv
+import json
 
 import numpy as np
 import torch
@@ -26,6 +27,45 @@ def bars(count, shape=(12, 12), seed=0):
             [np.s_[row : row + 2], np.s_[:, column : column + 2], np.s_[row : row + 3, column : column + 3]][label]
         ] = 255
     return x.astype(np.uint8), y
+
+
+def tiny_model(folder, seed=0):
+    """A backbone with random weights."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 4}
+    Dinov2Model(Dinov2Config(**sizes, initializer_range=0.1)).save_pretrained(folder)
+    processor = {"crop_size": {"height": 16, "width": 16}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return str(folder)
+
+
+def tiny_convnext(folder):
+    """One in timm's format."""
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    widths, shapes = (8, 8, 16, 16), {"stem.0": (8, 3, 4, 4), "stem.1": (8,), "head.norm": (16,), "head.fc": (5, 16)}
+    for stage, width in enumerate(widths):
+        block = {
+            "conv_dw": (width, 1, 7, 7),
+            "norm": (width,),
+            "mlp.fc1": (4 * width, width),
+            "mlp.fc2": (width, 4 * width),
+        }
+        shapes |= {f"stages.{stage}.blocks.0.{name}": shape for name, shape in block.items()}
+        if stage:
+            before = widths[stage - 1]
+            shapes |= {f"stages.{stage}.downsample.0": (before,), f"stages.{stage}.downsample.1": (width, before, 2, 2)}
+    weights = {f"{name}.weight": 0.2 * torch.randn(shape) + (len(shape) == 1) for name, shape in shapes.items()}
+    weights |= {f"{name}.bias": 0.2 * torch.randn(shape[0]) for name, shape in shapes.items()}
+    weights |= {f"stages.{stage}.blocks.0.gamma": torch.ones(width) for stage, width in enumerate(widths)}
+    folder.mkdir()
+    save_file(weights, folder / "model.safetensors")
+    own = {"input_size": [3, 32, 32], "mean": [0.5] * 3, "std": [0.2] * 3}
+    (folder / "config.json").write_text(json.dumps({"architecture": "convnext_tiny", "pretrained_cfg": own}))
+    return str(folder)
 
 
 def trainer_for(x, y=None, **options):

@@ -1,33 +1,20 @@
 """`backbone`, on a tiny model with random weights in a local folder."""
 
-import json
-import pickle
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
-from helpers import bars, noise, save_image
+from helpers import bars, noise, save_image, tiny_model
 from PIL import Image
 
 import evae
 from evae.data import storage
-from evae.nets.backbone import Backbone, Transform
+from evae.nets.backbone import Backbone
+from evae.nets.transform import Transform
 
 X, Y = bars(90)
 FEW = np.where(np.arange(90) < 45, Y, -1)
-
-
-def tiny_model(folder, seed=0):
-    from transformers import Dinov2Config, Dinov2Model
-
-    torch.manual_seed(seed)
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
-    Dinov2Model(Dinov2Config(**sizes, initializer_range=0.1)).save_pretrained(folder)
-    processor = {"crop_size": {"height": 16, "width": 16}, "image_mean": [0.5] * 3, "image_std": [0.2] * 3}
-    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    return str(folder)
 
 
 @pytest.fixture
@@ -37,24 +24,6 @@ def passes(monkeypatch):
         Backbone, "forward", lambda self, x: (seen.append(len(x) * (x.shape[-1] == 12)), forward(self, x))[1]
     )
     return seen
-
-
-def test_every_command_works_on_features(tmp_path, run_cli):
-    np.savez("bars.npz", images=X, labels=FEW)
-    run_cli(
-        "fit", "bars.npz", "--backbone", tiny_model(tmp_path / "net"), "--out", "run", "--steps", 150, "--width", 0.3
-    )
-    model, (x, y) = evae.load("run"), bars(30, seed=1)
-    assert model.score(x, y) > 0.85
-    assert np.mean((model.reconstruct(X) - X) ** 2) < 0.7 * X.var(0).mean() and model.sample(2, 1).shape == (2, 12, 12)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(x), model.predict_proba(x))
-    for command in ("predict", "embed", "outliers", "suggest"):
-        run_cli(command, "run", "bars.npz", "--out", f"{command}.csv")
-    run_cli("evaluate", "run", "bars.npz")
-    run_cli("interpolate", "run", "bars.npz", "--start", 0, "--end", 1, "--out", "i.png")
-    run_cli("export", "run", "--out", "m.onnx")
-    probabilities = onnxruntime.InferenceSession("m.onnx").run(None, {"images": x.astype(np.float32)})[0]
-    np.testing.assert_allclose(probabilities, model.predict_proba(x), atol=0.03)  # Cached features may be bfloat16's.
 
 
 def test_features_are_computed_once_for_each_image_and_each_model(tmp_path, passes):
@@ -71,7 +40,7 @@ def test_features_are_computed_once_for_each_image_and_each_model(tmp_path, pass
 
 @pytest.mark.parametrize(
     ("options", "shape", "message"),
-    [({}, (8, 8, 8), "volumes"), ({"method": "s3c"}, (8, 8), "pixels"), ({"preset": "paper"}, (8, 8), "Table 1")],
+    [({"method": "s3c"}, (8, 8), "pixels"), ({"preset": "paper"}, (8, 8), "Table 1")],
 )
 def test_what_takes_no_backbone_says_so(tmp_path, options, shape, message):
     with pytest.raises(evae.EvaeError, match=message):
@@ -123,9 +92,9 @@ def test_the_image_half_of_a_model_runs_and_one_with_random_features_is_refused(
     (tmp_path / "preprocessor_config.json").write_text('{"size": 16}')
     if kind == "ViTMAE":
         with pytest.raises(evae.EvaeError, match="random"):
-            Backbone(str(tmp_path))
+            Backbone(tmp_path)
     else:
-        assert Backbone(str(tmp_path))(torch.rand(2, 1, 9, 9)).shape == (2, 32)
+        assert Backbone(tmp_path)(torch.rand(2, 1, 9, 9)).shape == (2, 7 * 16)
 
 
 def test_a_hub_model_is_pinned_and_known_by_its_files_whatever_the_order_of_its_tensors(tmp_path, monkeypatch):

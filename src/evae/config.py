@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ METHODS = {  # Each one's class within `evae.methods`, which is imported when it
     "bnn": "baselines.bnn:BNN",
 }
 ALPHA_RATIOS = {"align": 0.1, "diverse": 2.0}  # Multiples of α_c.
+TASKS = ("auto", "multiclass", "multilabel", "ordinal", "regression")
 SIZES = (8, 256)
 CONTACT_SHEET = "evae-check.png"  # Never read as data, wherever `check` has left it.
 
@@ -60,6 +62,8 @@ class Options:
 
     preset: str = _option("default", "`paper` is Table 1 with the printed kernel.", allowed=("default", "paper"))
     backbone: str | None = _option("auto", "auto, none, or one or two pretrained models by name or folder: A,B.")
+    task: str = _option("auto", "What the labels are.", allowed=TASKS)
+    order: str | None = _option(None, "Named grades from the lowest to the highest: mild,moderate,severe.")
     minutes: float | None = _option(None, "Time for the whole command.", float, (0.001, 1e6))
     steps: int | None = _option(None, "Train this many steps; exactly repeatable.", int, (1, 10**10))
     keep_labels: int | None = _option(None, "Hide all but this many labels, stratified.", int, (0, 10**9))
@@ -98,12 +102,18 @@ class Config(Options):
             value = getattr(self, option.name)
             if option.name == "alpha":
                 self.alpha = parse_alpha(value)
+            elif option.name == "order" and isinstance(value, list | tuple):
+                self.order = ",".join(map(str, value))
             elif option.name == "backbone" and value in (None, "none"):
                 self.backbone = None
             elif value is not None or option.default is not None:
                 setattr(self, option.name, _checked(option, value))
         if self.minutes is not None and self.steps is not None:
             raise EvaeError("Give either minutes or steps, not both.")
+
+
+def grades(order: str | Sequence[Any] | None) -> tuple[str, ...]:
+    return tuple(str(each).strip() for each in (order.split(",") if isinstance(order, str) else order or ()))
 
 
 def parse_alpha(value: Any) -> float | str:

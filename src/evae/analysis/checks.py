@@ -17,8 +17,9 @@ def check(data: Dataset) -> dict[str, Any]:
     lows, highs = np.concatenate([[each.min(1), each.max(1)] for each in rows], axis=1)
     blank = [data.ids[row] for row in np.flatnonzero(lows == highs)]
     copies, known = _copies(data), data.targets.known
-    disputed = [rows for rows in copies if len(set(data.labels[rows[known[rows]]])) > 1]
-    counts = data.targets.counts
+    disputed = [rows for rows in copies if len(np.unique(data.labels[rows[known[rows]]], axis=0)) > 1]
+    labels, classes = data.targets.statistics, data.targets.has_classes
+    counts = labels.counts
     burned = int((~data.showable).sum()) if data.burned_in else 0
     lonely = [name for name, count in zip(data.classes, counts, strict=True) if count == 1]
 
@@ -32,15 +33,18 @@ def check(data: Dataset) -> dict[str, Any]:
         (disputed, f"Identical images have different labels: {named(disputed)}."),
         (lonely, f"Only one label for {some(lonely)}: no label is left to measure accuracy on such a class."),
         (burned, f"{burned:,} images have text burned in, their headers say, so no picture shows them."),
-        (len(data.classes) == 1, "There is only one class, and a classifier needs two."),
+        (classes and len(data.classes) == 1, "There is only one class, and a classifier needs two."),
     ]
     return {
         "images": len(data),
         "shape": list(data.channels_last.shape[1:]),
         "dtype": data.images.dtype.name,
         "range": list(intensity.value_range(data.images)),
-        "labelled": sum(counts),
-        "classes": {str(name): int(count) for name, count in zip(data.classes, counts, strict=True)},
+        "labelled": labels.labelled,
+        **({"task": data.task} if data.classes else {}),
+        "classes": {str(name): count for name, count in zip(data.classes, counts, strict=True) if not labels.quantiles},
+        **({"values": [labels.quantiles[0], labels.quantiles[-1]]} if labels.quantiles else {}),
+        **({"with_no_finding": int((known & (data.labels != 1).all(1)).sum())} if labels.known else {}),
         "groups": 0 if data.groups is None else len(set(data.groups.tolist()) - {""}),
         "skipped": data.skipped,
         "blank": blank,

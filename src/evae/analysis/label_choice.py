@@ -3,6 +3,8 @@
 import numpy as np
 
 MOST = 20_000  # Images that one is compared with, or that are clustered.
+PICKED, AT_RANDOM, BY_MODEL = "picked", "random", "model"  # The column that says how an image was picked.
+RANDOM_SHARE = 0.25
 _CANDIDATES_EACH = 100  # Images that are clustered for each suggestion.
 
 
@@ -11,14 +13,13 @@ def shuffled(count: int) -> np.ndarray:
     return np.random.default_rng((0, 4)).permutation(count)
 
 
-def choose(probabilities: np.ndarray, features: np.ndarray, count: int) -> np.ndarray:
+def choose(margins: np.ndarray, features: np.ndarray, count: int) -> np.ndarray:
     """Rows, one from the middle of each cluster of uncertain images, the weightiest cluster first."""
-    if len(features) <= count:
-        return np.arange(len(features))
+    if len(features) <= count or not count:
+        return np.arange(min(len(features), count))
     from sklearn.cluster import KMeans
 
-    best = np.sort(np.pad(probabilities, ((0, 0), (1, 0))), 1)
-    uncertainty = 1 - (best[:, -1] - best[:, -2]) + 1e-3
+    uncertainty = 1 - margins + 1e-3
     # Drawn in proportion to their uncertainty, so that the clusters follow where it lies and not its extremes alone.
     keys = np.random.default_rng(0).exponential(size=len(features)) / uncertainty
     drawn = np.argsort(keys)[: min(max(_CANDIDATES_EACH * count, 3000), MOST)]

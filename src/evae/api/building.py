@@ -2,22 +2,25 @@
 
 import hashlib
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import torch
 
+from evae.analysis.label_choice import BY_MODEL, PICKED
 from evae.api import viewing, warm_start
-from evae.config import Config
+from evae.config import Config, grades
 from evae.data import holdout, statistics
 from evae.data.dataset import Dataset
 from evae.data.images import Inputs
 from evae.data.statistics import DataSample
 from evae.inference.learner import Learner
-from evae.inference.model import Model, TrainingSet
+from evae.inference.model import Model, TrainingSet, label_type
 from evae.methods import method_named
 from evae.recipes import presets, scaling
 from evae.recipes.networks import Custom, Networks
 from evae.recipes.recipe import DataStatistics
+from evae.tasks.task import Operating
 from evae.training.cross_validation import Folds
 from evae.training.loop import Snapshot, TrainingState
 
@@ -46,11 +49,16 @@ def build(
     holds_out = method_named(config.method).holds_out and presets.PRESETS[config.preset].holds_out
     barred = parent.was_labelled(data) if parent else np.zeros(len(data), bool)
     held = holdout.choose(data, config.seed, barred) if holds_out and not two_views else []
-    folds = Folds.of(data.targets, holdout.independent_units(data), config.seed) if two_views else None
+    folds = (
+        Folds.of(data.targets, holdout.independent_units(data), config.seed).first(len(data.classes))
+        if two_views
+        else None
+    )
 
     sample = DataSample.of(inputs, data.targets, config.seed)
     variance = statistics.summed_variance(sample.pixels)
-    found = DataStatistics(preprocessing.shape, len(data), data.targets.counts, variance, registered, sum(seen.widths))
+    labels = replace(data.targets.statistics, order=grades(config.order))
+    found = DataStatistics(preprocessing.shape, len(data), labels, variance, registered, sum(seen.widths))
     recipe = presets.choose(config, preprocessing, sample, found, seen.widths if two_views else ())
     recipe = replace(recipe, held_out=len(folds.rows if folds else held) if holds_out else None)
     recipe = scaling.for_budget(recipe, config, device)
@@ -61,15 +69,16 @@ def build(
         learner.method.adapt(sample)
         if parent is not None:
             warm_start.copy_weights(parent, learner.method, data.classes, sample)
-        if folds:
-            learner.fit_two_views(inputs, data.targets, folds)
+        operating = learner.fit_two_views(inputs, data.targets, folds) if folds else Operating()
     inputs.images.move(device)
     used = np.packbits(np.isin(np.arange(len(given)), seen.rows)).tobytes() if len(data) < len(given) else None
-    described = replace(_described(data, held, parent), fingerprint=fingerprint(given), used=used)
+    described = replace(
+        _described(data, folds.rows.tolist() if folds else held, parent), fingerprint=fingerprint(given), used=used
+    )
     described.notes = [*notes, *seen.notes]
     snapshot = Snapshot(TrainingState(), learner.state_dict())
     model = Model(config, preprocessing, seen.view, data.classes, described, learner.to(device), snapshot, device)
-    return model, data, inputs
+    return replace(model, operating=operating), data, inputs
 
 
 def fingerprint(data: Dataset) -> str:
@@ -77,10 +86,21 @@ def fingerprint(data: Dataset) -> str:
 
 
 def _described(data: Dataset, held: list[int], parent: Model | None) -> TrainingSet:
-    known, count = data.targets.known, sum(data.targets.counts)
+    known, count = data.targets.known, data.targets.statistics.labelled
     labelled, withheld = data.digests[known], data.withheld
     if parent is not None:
         withheld = np.union1d(withheld, np.frombuffer(parent.data.withheld_digests, "<u8"))
         labelled = np.append(labelled, np.setdiff1d(np.frombuffer(parent.data.labelled_digests, "<u8"), labelled))
-    digests, labels = (labelled.tobytes(), withheld.tobytes()), data.labels[known].astype("<i2").tobytes()
-    return TrainingSet(len(data), count, bool(parent), "", held, *digests, labels, data.skipped)
+    digests, labels = (
+        (labelled.tobytes(), withheld.tobytes()),
+        data.labels[known].astype(label_type(data.task)).tobytes(),
+    )
+    described = TrainingSet(len(data), count, bool(parent), "", held, *digests, labels, data.skipped)
+    picked = data.columns.get(PICKED, np.full(len(data), ""))[known]
+    described.suggested, described.groups = (
+        int((picked == BY_MODEL).sum()),
+        len({*(() if data.groups is None else data.groups)} - {""}),
+    )
+    return replace(
+        described, held_out_digests=data.digests[held].tobytes(), name=data.name, date=date.today().isoformat()
+    )

@@ -12,13 +12,13 @@ from evae.analysis import checks
 from evae.api import building, viewing, warm_start
 from evae.api.opening import as_trained, open_model
 from evae.checkpoint import run as runs
-from evae.config import Config
+from evae.config import Config, grades
 from evae.data import splits, timeseries
 from evae.data.dataset import Dataset
 from evae.data.holdout import Holdout
 from evae.data.images import Inputs
 from evae.errors import EvaeError, some
-from evae.inference import review
+from evae.inference import estimation, evaluation, review
 from evae.inference.model import Model
 from evae.methods import method_named
 from evae.progress import log
@@ -47,6 +47,7 @@ class Fit:
     overwrite: bool
     init: Path | None
     report: bool
+    classifier_only: bool = False  # Whether to leave out a generator that the classifier does not depend on.
     model: Model | None = None
 
     def run(self, given: Dataset) -> None:
@@ -62,16 +63,36 @@ class Fit:
                     claims.enter_context(runs.claim(self.out, overwrite=self.overwrite or self.resume))
                 # Split off labels for selection, choose a recipe and build its networks; or open the run that did.
                 model, data, inputs = self._reopened(given) if self.resume else self._built(given, group.device)
+            estimation.complete(model, data, inputs)  # A two-view classifier is whole already.
+            test = self._test_split(given, model)
             group.broadcast(model.to_run())
+            if self.classifier_only and model.recipe.views:
+                self.model = model
+                return None
             self._train(model, data, inputs, group)  # Its stages also select between classifiers, and calibrate.
             if not model.findings.facts:  # The weights are saved by now, so that a stop here costs no training.
-                review.complete(model, data, inputs.without_draws())
+                estimation.complete(model, data, inputs.without_draws())
+                review.complete(model, data, inputs.without_draws(), test)
                 self._save(model)
             if report:
                 from evae.report.page import write_report
 
                 write_report(report, model, model.findings)
         return None
+
+    def _test_split(self, given: Dataset, model: Model) -> Dataset | None:
+        """Read now, so that the budget covers it. Its labels are not looked at until the end."""
+        if not (self.report and given.test and model.classes) or model.findings.facts:
+            return None
+        try:
+            test = as_trained(given.test(model.preprocessing.reading), model)
+            test = viewing.affordable(
+                model, test.take(test.targets.known & ~model.was_labelled(test)), self.config, self.started
+            )
+            return test if len(evaluation.targets_of(model, test).values) else None
+        except EvaeError as error:
+            log.warning(f"The test split is not scored: {error}")
+            return None
 
     def _save(self, model: Model) -> None:
         if self.out:
@@ -85,7 +106,7 @@ class Fit:
             data = warm_start.inherited(as_trained(data, parent), parent, config)
         elif config.backbone not in (None, "auto") and data.reread and data.asked and not data.reading.full_size:
             data = data.reread(replace(data.asked, full_size=True))  # `size` is then the decoders' alone.
-        data = _usable(data, config)
+        data = usable(data, config)
         warnings = checks.check(data)["warnings"]
         for warning in warnings:
             log.warning(warning)
@@ -120,8 +141,9 @@ class Fit:
         steps, minutes = scaling.budget_of(model.config, model.recipe, model.device)
         length = f"{steps:,} steps" if steps else f"{minutes:g} minutes"
         where = f"{group.size} × {model.device.type}" if group.size > 1 else model.device
+        task = f" for the task {data.task}" * bool(data.classes)
         counts = f"{len(data):,} images, {model.data.labelled:,} labelled"
-        log.info(f"Training {model.config.method} on {where} for {length}: {counts}.")
+        log.info(f"Training {model.config.method} on {where} for {length}: {counts}{task}.")
         with computing(model.config.seed, model.device):
             training_data = TrainingData(inputs, data.targets, Holdout.of(data, model.data.held_out))
             trainer = Trainer(model.learner, training_data, model.config.seed, group)
@@ -134,7 +156,7 @@ class Fit:
 def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:
     """The given data as a model that has begun to train saw it."""
     data = as_trained(given, model)
-    data = _usable(warm_start.inherited(data, model, model.config) if model.data.continued else data, model.config)
+    data = usable(warm_start.inherited(data, model, model.config) if model.data.continued else data, model.config)
     if building.fingerprint(data) != model.data.fingerprint:
         raise EvaeError("These are not the images and labels that the run was started on. Give it the same ones.")
     if model.data.used is not None:
@@ -142,14 +164,21 @@ def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:
     return data, model.prepare(data.images, draws=True)
 
 
-def _usable(data: Dataset, config: Config) -> Dataset:
+def usable(data: Dataset, config: Config) -> Dataset:
     """The data as the method may see it: checked, and with hidden labels gone."""
-    method = method_named(config.method)
+    method, data = method_named(config.method), data.as_task(config.task, grades(config.order))
     keep = config.keep_labels if method.uses_labels else 0
     if keep is not None:
         data = timeseries.decided_again(splits.keep_labels(data, keep, config.seed))
     data = data.without_unused_classes()
-    if len(data.classes) == 1:
+    if data.task != "multiclass" and not method.every_task:
+        raise EvaeError(
+            f"The method {config.method} learns only classes, and these labels are for the task {data.task}. "
+            "Use evae, consistency or supervised."
+        )
+    if not data.targets.has_classes and not np.nanmax(data.labels) > np.nanmin(data.labels[data.targets.known]):
+        raise EvaeError("Every label is the same, so there is nothing to learn. Label other images too.")
+    if data.targets.has_classes and len(data.classes) == 1:
         raise EvaeError(
             f"There is only one class, {data.classes[0]!r}. Label another, or use no labels: --keep-labels 0."
         )

@@ -7,6 +7,7 @@ import msgspec
 
 from evae.checkpoint import run as runs
 from evae.data.dataset import Dataset, Reading
+from evae.data.targets import LabelStatistics
 from evae.errors import EvaeError, some
 from evae.inference.model import Model
 from evae.recipes.networks import Custom
@@ -25,10 +26,17 @@ def open_model(folder: Path, device: str, own: tuple[Custom, Custom]) -> Model:
     return model.on(chosen)
 
 
-def reading_of(folder: Path) -> Reading:
+def reading_of(folder: Path) -> tuple[Reading, str]:
+    """How a run read its files, and as labels for which task."""
     run = runs.load(folder)
     with runs.damage_reported(folder):
-        return msgspec.convert(run.description["preprocessing"]["reading"], Reading)
+        labels = msgspec.convert(run.description["recipe"]["data"]["labels"], LabelStatistics)
+        return msgspec.convert(run.description["preprocessing"]["reading"], Reading), task_of(labels)
+
+
+def task_of(labels: LabelStatistics) -> str:
+    """What to read a run's labels as. Grades are matched to its own by name, and so need no order."""
+    return "auto" if not labels.counts else "multiclass" if labels.task == "ordinal" else labels.task
 
 
 def as_trained(data: Dataset, model: Model) -> Dataset:

@@ -11,12 +11,17 @@ from evae.data.dataset import Dataset
 from evae.data.images import Images, Inputs
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
+from evae.inference.model import Model
 from evae.methods import method_named
 from evae.nets.hub import UnavailableError
 from evae.nets.views import BackboneView, PixelView, View
 from evae.progress import log
 from evae.recipes import presets, view_choice
 from evae.training.precision import lowest_dtype
+
+_TEST_SHARE = 0.6  # Of the time that the training images' features have left.
+_SCRATCH_SHARE, _VALUES_PER_SECOND, _FEWEST_TESTED = 0.02, 5e6, 200
+_BY_STEPS = 2500
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,27 @@ def seen_through(
     part = only(data, rows)
     inputs = Inputs(Images(part.images, prep, cpu), torch.cat(features, 1))
     return Seen(view, part, inputs, rows, tuple(each.shape[1] for each in features), notes)
+
+
+def affordable(model: Model, test: Dataset, config: Config, started: float) -> Dataset:
+    """A random part of a test split, for which there is time. Any backbones' features of it are cached."""
+    order = np.random.default_rng(0).permutation(len(test))
+    if not isinstance(model.view, BackboneView):
+        seconds = 60 * (config.minutes or 5) * _SCRATCH_SHARE
+        return test.take(
+            np.sort(order[: max(_FEWEST_TESTED, int(seconds * _VALUES_PER_SECOND / model.recipe.data.pixels))])
+        )
+    if not len(test):
+        return test
+    images, until = (
+        Images(test.images, model.preprocessing, model.device),
+        view_choice.deadline(config, started, _TEST_SHARE),
+    )
+    return test.take(
+        model.view.features(
+            images, lowest_dtype(model.device), order[: _BY_STEPS if config.steps else None], until, 32
+        )[0]
+    )
 
 
 def only(data: Dataset, rows: np.ndarray) -> Dataset:

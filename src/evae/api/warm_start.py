@@ -8,11 +8,13 @@ import numpy as np
 
 from evae.config import Config
 from evae.data import splits
-from evae.data.dataset import Dataset, positions
+from evae.data.conversion import matched
+from evae.data.dataset import Dataset
 from evae.data.names import counterparts
 from evae.data.statistics import DataSample
+from evae.data.targets import Targets, positions
 from evae.errors import EvaeError, some
-from evae.inference.model import Model
+from evae.inference.model import Model, label_type
 from evae.methods import method_named
 from evae.methods.method import Method
 from evae.nets.whitening import VoxelWhitening
@@ -58,7 +60,9 @@ def _without_withheld(data: Dataset, parent: Model) -> Dataset:
 
 def _with_earlier_labels(data: Dataset, parent: Model) -> Dataset:
     """An image that has no label now keeps the one that the parent was given."""
-    given = np.frombuffer(parent.data.labels or b"", "<i2").tolist()
+    task = parent.task.labels.task
+    kept = np.frombuffer(parent.data.labels or b"", label_type(task))
+    given = (kept.reshape(-1, len(parent.classes)) if task == "multilabel" else kept).tolist()
     earlier = dict(zip(np.frombuffer(parent.data.labelled_digests, "<u8").tolist(), given, strict=False))
     digests, seen = data.digests.tolist(), set(data.digests[data.targets.known].tolist())
     rows = []
@@ -68,6 +72,23 @@ def _with_earlier_labels(data: Dataset, parent: Model) -> Dataset:
             rows.append(row)
     if not rows:
         return data
+    log.info(f"Kept {len(rows):,} labels of the earlier run, for images that have none now.")
+    if task in ("multilabel", "regression"):
+        new = [
+            name
+            for name, row in zip(data.classes, counterparts(data.classes, parent.classes), strict=True)
+            if row is None
+        ]
+        names = [*parent.classes, *(new if task == "multilabel" else ())]
+        shape = (len(data), len(names)) if task == "multilabel" else len(data)
+        now = (
+            matched(data.targets, names)
+            if data.classes
+            else Targets(np.zeros(shape, kept.dtype), names, task).without(np.arange(len(data)))
+        )
+        values = now.values.copy()
+        values[(rows, slice(len(parent.classes)))[: values.ndim]] = [earlier[digests[row]] for row in rows]
+        return data.with_targets(Targets(values, names, task))
     own = counterparts(parent.classes, data.classes)
     names = [*data.classes, *(name for name, row in zip(parent.classes, own, strict=True) if row is None)]
     if len({type(name) for name in names}) > 1:
@@ -75,8 +96,7 @@ def _with_earlier_labels(data: Dataset, parent: Model) -> Dataset:
     labels = np.array([*names, None], object)[data.labels]
     in_names = counterparts(parent.classes, names)
     labels[rows] = [names[in_names[earlier[digests[row]]] or 0] for row in rows]
-    log.info(f"Kept {len(rows):,} labels of the earlier run, for images that have none now.")
-    return replace(data, labels=positions(labels.tolist(), sorted(names)), classes=sorted(names))
+    return data.with_targets(Targets(positions(labels.tolist(), sorted(names)), sorted(names)))
 
 
 def with_networks_of(parent: Recipe, recipe: Recipe) -> Recipe:
@@ -87,7 +107,7 @@ def with_networks_of(parent: Recipe, recipe: Recipe) -> Recipe:
 
 def copy_weights(parent: Model, method: Method, classes: list[Any], sample: DataSample) -> None:
     """Classes are matched by name. A new class's weights stay as they were initialised."""
-    now = counterparts(parent.classes, classes)
+    now = [0] if parent.task.labels.task == "regression" else counterparts(parent.classes, classes)
     rows = {new: old for old, new in enumerate(now) if new is not None}
     if dropped := [name for name, new in zip(parent.classes, now, strict=True) if new is None]:
         log.warning(f"No image is labelled {some(dropped)} now, so the new run has no such class.")
@@ -95,9 +115,9 @@ def copy_weights(parent: Model, method: Method, classes: list[Any], sample: Data
     for name, tensor in method.state_dict().items():
         if name not in weights or set(name.split(".")).intersection(_LEARNED_ANEW):
             continue
-        if name.endswith(_BY_CLASS) and (classes or parent.classes):
+        if name.endswith(_BY_CLASS) and method.task.labels.task != "regression" and (classes or parent.classes):
             tensor[list(rows)] = weights[name].cpu()[list(rows.values())]
-        else:
+        elif tensor.shape == weights[name].shape:
             tensor.copy_(weights[name])
     for module in method.modules():
         if isinstance(module, VoxelWhitening):

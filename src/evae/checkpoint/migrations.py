@@ -94,7 +94,7 @@ def _nested(old: dict[str, Any]) -> dict[str, Any]:
     trunk = "mlp" if old["features"] else "voxels" if old["registered"] else "conv"
     share = {"dense": 1 / 2, "conv": 1 / 4, "residual": 1 / 8}[old["vae_kind"]] if old["label_counts"] else 1.0
     new: dict[str, Any] = kept("method", "augmentation", "width") | {
-        "data": kept("shape", "images", "label_counts", "pixel_variance", "registered", "features"),
+        "data": kept("shape", "images", "pixel_variance", "registered", "features"),
         "classifier": kept("stride", "whitening_floor") | {"trunk": trunk, "widths": old["classifier_widths"]},
         "vae": kept("latent_dim", "likelihood", "sigmoid", "sigma", "samples", "beta", "clusters"),
         "coupling": kept("alpha", "kernel", "update"),
@@ -103,6 +103,7 @@ def _nested(old: dict[str, Any]) -> dict[str, Any]:
         "baselines": kept("epsilon", "threshold", "noise") | {"patch_stride": old["stride"]},
         "held_out": old["held_out"] if old["method"] in ("evae", "consistency") else None,
     }
+    new["data"]["labels"] = {"counts": old["label_counts"]}
     new["pseudo_labels"]["recency"] = max(0.0, old["images"] / 5000 - 1)
     new["vae"] |= {"kind": old["vae_kind"], "batch_share": share}
     if old["preset"] == "paper":

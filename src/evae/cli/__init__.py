@@ -19,7 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    train.demo, train.check, train.fit, use.predict, use.evaluate, use.embed, use.sample, use.interpolate,
+    train.demo, train.check, train.fit, use.predict, use.evaluate, use.compare, train.crossval, use.explain, use.embed,
+    use.sample, use.interpolate,
     advice.suggest, advice.outliers, advice.report, use.export, research.sweep, research.reproduce,
 ):  # fmt: skip
     app.command()(command)

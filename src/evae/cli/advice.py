@@ -58,7 +58,7 @@ def report(
     run: Run,
     data: Annotated[str | None, Argument(help="Images to report on, such as a test set.")] = None,
     *,
-    out: Annotated[Path | None, Option(help="Where to write it. [default: report.html in the run]")] = None,
+    out: Annotated[Path | None, Option(help="Where to write it. [default: in the run]")] = None,
     overwrite: Overwrite = False,
     device: Device = Config.device,
     source: Source,
@@ -66,7 +66,7 @@ def report(
     """Write the run's report again."""
     from evae.checkpoint.run import REPORT
 
-    out = out or run / REPORT
+    out = out or run / (REPORT if data is None else "report-on-data.html")
     source.check_output(out, data or "", ".html")
     if data is None and source != Source():
         raise EvaeError("Labels and splits apply to images, and none were given. Name them after the run.")

@@ -21,8 +21,11 @@ def open_with_data(
     run: Path, data: str, source: Source, device: str, split: str = "test", *, whole: bool = False
 ) -> tuple["Trained", "Dataset"]:
     """With `whole`, all of a folder is read, and `split` applies only to other data."""
+    from evae.api.opening import task_of
+
     model = open_run(run, device)
-    dataset = source.read(data, model.model_.preprocessing.reading, (split, "all"), whole=whole)
+    reading, task = model.model_.preprocessing.reading, task_of(model.model_.task.labels)
+    dataset = source.read(data, reading, (split, "all"), whole=whole, task=task)
     for note in dataset.notes:
         log.warning(note)
     if dataset.skipped:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from evae.config import Config
+from evae.config import Config, grades
 from evae.errors import EvaeError
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Devices = Annotated[int | None, Option(help="How many GPUs, or processes on the CPU, share the work.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a file that evae did not write.")]
+PerGroup = Annotated[bool, Option("--per-group", help="One result for each patient or other group.")]
 Slices = Annotated[bool, Option("--slices", help="Train on the slices of volumes.")]
 Standardise = Annotated[
     bool | None, Option(help="Standardise voxels within each run. [default: for several runs of fMRI]")
@@ -37,7 +38,8 @@ class Source:
     labels: Annotated[list[Path] | None, Option(help="A CSV or XLSX sheet of ids and labels. Repeatable.")] = None
     group: Annotated[str | None, Option(help="The sheet's column of patients or runs.")] = None
     id_column: Annotated[str | None, Option(help="The sheet's column of file names.")] = None
-    label_column: Annotated[str | None, Option(help="The sheet's column of labels.")] = None
+    label_column: Annotated[list[str] | None, Option(help="The sheet's column of labels. Repeat for findings.")] = None
+    blanks_negative: Annotated[bool, Option("--blanks-negative", help="Among 0/1 columns, a blank is 0.")] = False
     ignore: Annotated[list[str] | None, Option(help="Leave out the images of this class. Repeatable.")] = None
     mask: Annotated[Path | None, Option(help="An image or volume that is non-zero where voxels count.")] = None
     split: Annotated[str | None, Option(help="train, val, test or all.")] = None
@@ -45,16 +47,25 @@ class Source:
     class_level: Annotated[int | None, Option(help="Which level of folders names the class, from 1.")] = None
 
     def read(
-        self, data: str, reading: "Reading", usual_splits: tuple[str, ...], size: int | None = None, whole: bool = False
+        self,
+        data: str,
+        reading: "Reading",
+        usual_splits: tuple[str, ...],
+        size: int | None = None,
+        whole: bool = False,
+        task: str = "auto",
+        order: str | None = None,
     ) -> "Dataset":
         """With `whole`, all of a folder is read unless a split was named."""
         from evae.data.reading import Request, fulfil
         from evae.data.sheets.columns import Wanted
 
-        columns = Wanted(self.id_column, self.label_column, self.group)
+        columns = Wanted(self.id_column, tuple(self.label_column or ()), self.group, task, self.blanks_negative)
         splits = (self.split,) if self.split else usual_splits
         sheets, ignored, match = tuple(self.labels or ()), tuple(self.ignore or ()), tuple(self.match or ())
-        request = Request(data, sheets, columns, splits, ignored, self.mask, size, match, self.class_level)
+        request = Request(
+            data, sheets, columns, splits, ignored, self.mask, size, match, self.class_level, grades(order)
+        )
         return fulfil(dataclasses.replace(request, whole_folder=whole and not self.split), reading)
 
     def table(self, out: Path, data: str, kind: str, overwrite: bool, *suffixes: str) -> "Output":
@@ -77,7 +88,12 @@ def flags_of(kind: Any, name: str, without: tuple[str, ...] = ()) -> Callable[[C
     """
     fields = [field for field in dataclasses.fields(kind) if field.name not in without]
     flags = [
-        inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_flag(field, kind))
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=False if field.default is False else None,
+            annotation=_flag(field, kind),
+        )
         for field in fields
     ]
 

@@ -40,8 +40,8 @@ def sweep(
 
     config = Config(**options)
     reading = Reading(slices=slices, standardise=standardise, full_size=may_use_backbones(config))
-    train = source.read(data, reading, ("train",), config.size)
-    test = source.read(data, train.reading, ("test", "train"))
+    train = source.read(data, reading, ("train",), config.size, task=config.task, order=config.order)
+    test = source.read(data, train.reading, ("test", "train"), task=train.task, order=config.order)
     splits = DataSplits(Path(data).name, train, test if test.splits is not None and "test" in test.splits else train)
     runner = Runner(out, jobs=jobs, device=config.device, devices=devices, overwrite=overwrite)
     print(sweeps.sweep(runner, splits, config, alphas.split(",")))

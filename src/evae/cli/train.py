@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from evae.data.dataset import Reading
 
 _IN_SENTENCES = ("skipped", "blank", "duplicates", "warnings")
-_SUMMARY = ("method", "images", "labelled", "classes", "steps", "seconds", "alpha", "critical_alpha", "regime")
+_SUMMARY = ("method", "images", "labelled", "task", "classes", "steps", "seconds", "alpha", "critical_alpha", "regime")
 
 
 def demo(
@@ -57,6 +57,8 @@ def check(
     out: Annotated[Path, Option(help="Where to write the contact sheet.")] = Path(CONTACT_SHEET),
     overwrite: Overwrite = False,
     size: Annotated[int | None, Option(help="As for `fit`.")] = None,
+    task: Annotated[str, Option(help="As for `fit`.")] = "auto",
+    order: Annotated[str | None, Option(help="As for `fit`.")] = None,
     slices: Slices = False,
     standardise: Standardise = None,
     as_json: Json = False,
@@ -70,7 +72,9 @@ def check(
 
     source.check_output(out, data, ".png")
     sheet = Output(out, "a contact sheet", overwrite).check()
-    dataset = source.read(data, Reading(slices=slices, standardise=standardise), ("train", "all"), size)
+    dataset = source.read(
+        data, Reading(slices=slices, standardise=standardise), ("train", "all"), size, task=task, order=order
+    )
     found = checks.check(dataset)
     if found["range"][0] < found["range"][1]:
         prep, found["registered"] = preprocessing_for(Config(size=size), dataset)
@@ -109,13 +113,16 @@ def fit(
     from evae.api.estimators import Estimator
     from evae.api.viewing import may_use_backbones
     from evae.data.dataset import Reading
+    from evae.report import wording
 
     if source.split not in (None, "train"):
         raise EvaeError("`fit` trains on the training split only, so that the others stay fit for testing.")
     reading = Reading(slices=slices, standardise=standardise, full_size=may_use_backbones(Config(**options)))
+    task = options.get("task", "auto")
     if (earlier := out if resume else init) and leads():
-        reading = _as_in(earlier, reading)
-    dataset = source.read(data, reading, ("train",), options.get("size"))
+        reading, own = _as_in(earlier, reading)
+        task = options.get("task", own)
+    dataset = source.read(data, reading, ("train",), options.get("size"), task=task, order=options.get("order"))
     model = Estimator.from_options(options)
     try:
         model.fit(dataset, out=out, resume=resume, overwrite=overwrite, init=init, started=started)
@@ -130,19 +137,46 @@ def fit(
     brief = {name: summary[name] for name in _SUMMARY if name in summary} | {"backbones": views or "none"}
     show(summary if as_json else brief, as_json)
     if not as_json:
-        verdict = textwrap.fill(summary["comparison"]["text"], 100) + "\n" if "comparison" in summary else ""
-        print(f"\n{verdict}Open {out / 'report.html'}.")
+        lines = wording.in_brief(model.model_) if "comparison" in summary else []
+        print("", *(textwrap.fill(line, 100) for line in lines), f"Open {out / 'report.html'}.", sep="\n")
 
 
-def _as_in(run: Path, asked: "Reading") -> "Reading":
+@flags_of(Config, "options")
+@flags_of(Source, "source")
+def crossval(
+    data: Data,
+    *,
+    out: Annotated[Path, Option(help="The folder for the report, its tables and its figures.")],
+    folds: int = 5,
+    overwrite: Overwrite = False,
+    slices: Slices = False,
+    standardise: Standardise = None,
+    as_json: Json = False,
+    source: Source,
+    options: dict[str, Any],
+) -> None:
+    """Grouped cross-validation of the whole `fit`. The budget is each fold's."""
+    from evae.api.estimators import Estimator
+    from evae.api.viewing import may_use_backbones
+    from evae.data.dataset import Reading
+
+    config = Config(**options)
+    reading = Reading(slices=slices, standardise=standardise, full_size=may_use_backbones(config))
+    dataset = source.read(data, reading, ("train",), config.size, task=config.task, order=config.order)
+    show(Estimator.from_options(options).crossval(dataset, folds=folds, out=out, overwrite=overwrite), as_json)
+    if not as_json:
+        print(f"\nOpen {out / 'report.html'}.")
+
+
+def _as_in(run: Path, asked: "Reading") -> tuple["Reading", str]:
     """How the run to resume or continue read its files. An option that says otherwise is refused, not ignored."""
     from evae.api.opening import reading_of
 
-    saved = reading_of(run)
+    saved, task = reading_of(run)
     if asked.slices and not saved.slices:
         raise EvaeError(f"The run in {run} was trained without --slices. Drop that option.")
     if asked.standardise not in (None, saved.standardise):
         raise EvaeError(
             f"The run in {run} was trained with --{'no-' * (not saved.standardise)}standardise. Drop that option."
         )
-    return saved
+    return saved, task

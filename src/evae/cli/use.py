@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from evae.cli.opening import open_run, open_with_data
-from evae.cli.options import Data, Device, Json, Overwrite, Run, Sheet, Source, flags_of, show
+from evae.cli.options import Data, Device, Json, Overwrite, PerGroup, Run, Sheet, Source, flags_of, show
 from evae.config import Config
 from evae.errors import EvaeError
 
@@ -15,13 +15,21 @@ Decoder = Annotated[str, Option(help="base, scaffold or both.")]
 
 @flags_of(Source, "source")
 def predict(
-    run: Run, data: Data, *, out: Sheet, overwrite: Overwrite = False, device: Device = Config.device, source: Source
+    run: Run,
+    data: Data,
+    *,
+    out: Sheet,
+    per_group: PerGroup = False,
+    overwrite: Overwrite = False,
+    device: Device = Config.device,
+    source: Source,
 ) -> None:
-    """Classify images: one row for each, with every class's probability."""
+    """One row for each image, with its answer and every probability, or a number's interval."""
     file = source.table(out, data, "predictions", overwrite)
     model, dataset = open_with_data(run, data, source, device, whole=True)
-    model.prediction_table(dataset).write(file)
-    print(f"Wrote {len(dataset) + len(dataset.skipped):,} predictions to {out}.")
+    table = model.prediction_table(dataset, per_group=per_group)
+    table.write(file)
+    print(f"Wrote {len(table.columns['id']):,} predictions to {out}.")
 
 
 @flags_of(Source, "source")
@@ -29,6 +37,12 @@ def evaluate(
     run: Run,
     data: Data,
     *,
+    per_group: PerGroup = False,
+    by: Annotated[str | None, Option(help="A column of the sheet, such as the site, to give figures by.")] = None,
+    sensitivity: Annotated[float | None, Option(help="Figures at the threshold that aims at this, in 0-1.")] = None,
+    specificity: Annotated[float | None, Option(help="Likewise.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for the tables as CSV and the figures as SVG.")] = None,
+    overwrite: Overwrite = False,
     samples: Annotated[int, Option(help="Importance samples per image.")] = 50,
     likelihood_images: Annotated[int, Option(help="Images on which to estimate the ELBO and NLL.")] = 1000,
     judge: Annotated[Path | None, Option(help="A classifier's run, in whose features to judge samples.")] = None,
@@ -36,10 +50,60 @@ def evaluate(
     as_json: Json = False,
     source: Source,
 ) -> None:
-    """Error, balanced accuracy, AUC, calibration and per-class figures; ELBO and NLL."""
+    """The task's figures, overall and by class, each with its 95% interval; ELBO and NLL."""
     model, dataset = open_with_data(run, data, source, device)
     other = open_run(judge, device) if judge else None
-    show(model.evaluate(dataset, samples=samples, likelihood_images=likelihood_images, judge=other), as_json)
+    results = model.evaluate(
+        dataset,
+        per_group=per_group,
+        by=by,
+        sensitivity=sensitivity,
+        specificity=specificity,
+        samples=samples,
+        likelihood_images=likelihood_images,
+        judge=other,
+        out=out,
+        overwrite=overwrite,
+    )
+    show(results, as_json)
+
+
+@flags_of(Source, "source")
+def compare(
+    first: Run,
+    second: Run,
+    data: Data,
+    *,
+    per_group: PerGroup = False,
+    device: Device = Config.device,
+    as_json: Json = False,
+    source: Source,
+) -> None:
+    """The paired difference of two runs on the same labels, with its 95% interval."""
+    model, dataset = open_with_data(first, data, source, device)
+    show(model.compare(open_run(second, device), dataset, per_group=per_group), as_json)
+
+
+@flags_of(Source, "source")
+def explain(
+    run: Run,
+    data: Data,
+    *,
+    out: Annotated[Path, Option(help="A folder for the pictures.")],
+    label: Annotated[str | None, Option(help="The class or finding to explain. [default: each answer]")] = None,
+    overwrite: Overwrite = False,
+    device: Device = Config.device,
+    source: Source,
+) -> None:
+    """A heat map over each image, of where the evidence for the answer lies."""
+    from evae.report import pictures
+    from evae.report.files import Output
+
+    source.check_output(out, data)
+    model, dataset = open_with_data(run, data, source, device, whole=True)
+    pictures.heat_map_files(folder := Output(out, "a heat map", overwrite), dataset)
+    pictures.write_heat_maps(folder, dataset, model.explain(dataset, label), model.model_.preprocessing)
+    print(f"Wrote {len(dataset):,} heat maps to {out}.")
 
 
 @flags_of(Source, "source")
@@ -66,7 +130,7 @@ def sample(
     out: Annotated[Path, Option(help="A .png for a grid, a .npy or .nii.gz, or a folder for separate files.")],
     overwrite: Overwrite = False,
     n: Annotated[int, Option("-n", help="How many.")] = 64,
-    label: Annotated[str | None, Option(help="The class to generate.")] = None,
+    label: Annotated[str | None, Option(help="The class, finding or number to generate.")] = None,
     decoder: Decoder = "both",
     prior: Annotated[bool, Option("--prior", help="Draw from the prior, not from the fitted latents.")] = False,
     seed: int = Config.seed,

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from evae.data import axes, intensity, limits, storage
+from evae.data import axes, conversion, intensity, storage
 from evae.data.intensity import Units
+from evae.data.targets import UNLABELLED, Targets, from_array
 from evae.errors import EvaeError, some
-
-UNLABELLED = -1
 
 
 @dataclass(frozen=True)
@@ -34,32 +33,13 @@ class Reading:
     as_displayed: bool = True  # Whether DICOM's windows, padding and orientation apply, and no-data codes go.
 
 
-@dataclass(frozen=True)
-class Targets:
-    values: np.ndarray  # One for each image; for classes, positions in `names`.
-    known: np.ndarray
-    names: list[Any]
-
-    @property
-    def counts(self) -> tuple[int, ...]:
-        return tuple(np.bincount(self.values[self.known], minlength=len(self.names)).tolist())
-
-    @property
-    def strata(self) -> np.ndarray:
-        """A number for each image, by which labels are dealt out evenly."""
-        return self.values
-
-    def without(self, rows: np.ndarray) -> "Targets":
-        return replace(self, known=self.known & ~np.isin(np.arange(len(self.known)), rows))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Images in their own intensity units, channels last, with one id and one label for each."""
 
     images: np.ndarray
     ids: list[str]
-    labels: np.ndarray  # Positions in `classes`, or −1.
+    labels: np.ndarray  # As `Targets` describes its values.
     classes: list[Any]
     groups: np.ndarray | None = None  # Text; empty where an image belongs to no group.
     splits: np.ndarray | None = None  # "train", "val" or "test"; empty until `splits.select`, where none is stated.
@@ -74,18 +54,40 @@ class Dataset:
     reading: Reading = field(default_factory=Reading)
     asked: Reading | None = None  # What `reading` was settled from.
     runs: np.ndarray | None = None  # Each volume's run, where its labels decided whether runs are standardised.
+    task: str = "multiclass"
+    name: str = ""  # Of its folder or file.
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # The sheets' other columns, as text.
+    test: Callable[[Reading], "Dataset"] | None = None  # Reads the test split that goes with this training split.
     reread: Callable[[Reading], "Dataset"] | None = None  # Only files can be read again at another size.
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __repr__(self) -> str:
-        labelled = f"{int((self.labels >= 0).sum()):,} labelled in {len(self.classes)} classes"
+        labelled = f"{self.targets.known.sum():,} labelled for {self.task}"
         return f"<Dataset of {len(self):,} images of shape {self.images.shape[1:]}, {labelled}>"
 
+    def __getitem__(self, rows: Any) -> Any:
+        """Rows as a `Dataset`, which is how scikit-learn splits it; for one number, that image."""
+        rows = rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows
+        return self.images[rows] if isinstance(rows, int | np.integer) else self.take(rows)
+
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.images.shape
+
+    @cached_property
     def targets(self) -> Targets:
-        return Targets(self.labels, self.labels != UNLABELLED, self.classes)
+        return Targets(self.labels, self.classes, self.task)
+
+    def with_targets(self, targets: Targets) -> "Dataset":
+        changed = replace(self, labels=targets.values, classes=targets.names, task=targets.task)
+        if "digests" in vars(self):
+            vars(changed)["digests"] = self.digests
+        return changed
+
+    def as_task(self, task: str, order: Sequence[str] = ()) -> "Dataset":
+        return self.with_targets(conversion.as_task(self.targets, task, order))
 
     @property
     def channels_last(self) -> np.ndarray:
@@ -114,6 +116,8 @@ class Dataset:
             runs=None if self.runs is None else self.runs[rows],
             skipped={},
             listed=None,
+            columns={title: cells[rows] for title, cells in self.columns.items()},
+            test=None,
             reread=None,
         )
 
@@ -125,9 +129,7 @@ class Dataset:
         return replace(self, notes=(*self.notes, *notes))
 
     def without_unused_classes(self) -> "Dataset":
-        used = np.unique(self.labels[self.labels >= 0])
-        labels = np.where(self.labels >= 0, np.searchsorted(used, self.labels), UNLABELLED)
-        return replace(self, labels=labels, classes=[self.classes[position] for position in used])
+        return self.with_targets(self.targets.without_unused_names())
 
     @cached_property
     def digests(self) -> np.ndarray:
@@ -136,7 +138,7 @@ class Dataset:
         return np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in rows), "<u8")
 
 
-def from_arrays(images: Any, y: Any = None) -> Dataset:
+def from_arrays(images: Any, y: Any = None, task: str = "auto") -> Dataset:
     """A background of NaN becomes 0. Rows with other NaN or infinite pixels stay, and are named in `skipped`."""
     try:
         images = np.asanyarray(images)
@@ -147,9 +149,9 @@ def from_arrays(images: Any, y: Any = None) -> Dataset:
     axes.channel_axis(images.shape)
     if not images.size:
         raise EvaeError(f"There are no images: the array's shape is {images.shape}.")
-    labels, classes = encode_labels(np.full(len(images), UNLABELLED) if y is None else y)
-    if len(labels) != len(images):
-        raise EvaeError(f"There are {len(images):,} images but {len(labels):,} labels. Use -1 for an unlabelled image.")
+    found = (
+        _targets(np.full(len(images), UNLABELLED), "auto", len(images)) if y is None else _targets(y, task, len(images))
+    )
     skipped: dict[str, str] = {}
     if images.dtype.kind == "f":
         given = images
@@ -159,50 +161,37 @@ def from_arrays(images: Any, y: Any = None) -> Dataset:
                 images = storage.copy(given) if images is given else images
                 images[part][masked], finite = np.nan_to_num(given[part][masked]), finite | masked
             skipped |= {str(part.start + row): "NaN or infinite pixels" for row in np.flatnonzero(~finite)}
-    return Dataset(images, [str(row) for row in range(len(images))], labels, classes, skipped=skipped)
+    ids = [str(row) for row in range(len(images))]
+    return Dataset(images, ids, found.values, found.names, skipped=skipped, task=found.task)
 
 
-def as_dataset(images: Any, y: Any = None) -> Dataset:
+def _targets(y: Any, task: str, count: int) -> Targets:
+    found = from_array(y, task)
+    if len(found.values) != count:
+        raise EvaeError(f"There are {count:,} images but {len(found.values):,} labels. Use -1 for an unlabelled image.")
+    return found
+
+
+def as_dataset(images: Any, y: Any = None, task: str = "auto", groups: Any = None) -> Dataset:
     """What the Python interface takes: a `Dataset`, or an array that is sound throughout."""
     if not isinstance(images, Dataset):
-        data = from_arrays(images, y)
+        data = from_arrays(images, y, task)
         if data.skipped:
             raise EvaeError(f"NaN or infinite pixels in rows {some(data.skipped)}. Fill them in or drop those rows.")
-        return data
-    if y is None:
+    elif y is None and groups is None:
         return images
-    relabelled = from_arrays(images.images, y)
-    reread = images.reread and partial(_with_labels, images.reread, y)
-    return replace(images, labels=relabelled.labels, classes=relabelled.classes, reread=reread)
+    else:
+        data = images if y is None else replace(images.with_targets(_targets(y, task, len(images))), test=None)
+        data = replace(data, reread=images.reread and partial(_given_again, images.reread, y, task, groups))
+    if groups is None:
+        return data
+    if np.shape(groups) != (len(data),):
+        raise EvaeError(f"There are {len(data):,} images, but the groups have shape {np.shape(groups)}.")
+    names = np.array(
+        ["" if str(each) in ("None", "nan", "<NA>") else str(each) for each in np.asarray(groups).tolist()]
+    )
+    return replace(data, groups=names)
 
 
-def _with_labels(reread: Callable[[Reading], Dataset], y: Any, reading: Reading) -> Dataset:
-    return as_dataset(reread(reading), y)
-
-
-def encode_labels(y: Any) -> tuple[np.ndarray, list[Any]]:
-    """Positions and sorted classes. −1, None, NaN and empty text mean unlabelled."""
-    y = np.asarray(y)
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    if y.ndim != 1:
-        raise EvaeError(f"Labels have shape {y.shape}, but there must be one class for each image, not one-hot rows.")
-    values = [value.decode() if isinstance(value, bytes) else value for value in y.tolist()]
-    found = [value for value in set(values) if not _is_missing(value)]
-    if any(isinstance(value, float) and not value.is_integer() for value in found):
-        raise EvaeError("Labels must be classes, but some are fractions. evae does not do regression.")
-    if len({isinstance(value, str) for value in found}) > 1:
-        raise EvaeError("Labels mix text and numbers. Use one kind, with -1 for an unlabelled image.")
-    classes = sorted(int(value) if isinstance(value, float | np.integer) else value for value in found)
-    return positions(values, classes), classes
-
-
-def positions(values: Sequence[Any], classes: Sequence[Any]) -> np.ndarray:
-    limits.check(len(classes), limits.CLASSES, "The number of classes")
-    position = {name: index for index, name in enumerate(classes)}
-    return np.array([position.get(value, UNLABELLED) for value in values], np.int64)
-
-
-def _is_missing(value: Any) -> bool:
-    # NumPy turns the −1 and NaN of a list of names into text; pandas has a missing value of its own.
-    return value is None or str(value) in ("-1", "-1.0", "nan", "", "<NA>")
+def _given_again(reread: Callable[[Reading], Dataset], y: Any, task: str, groups: Any, reading: Reading) -> Dataset:
+    return as_dataset(reread(reading), y, task, groups)

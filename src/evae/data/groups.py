@@ -109,7 +109,7 @@ def _are_patients(folders: np.ndarray, data: Dataset, named: np.ndarray | None) 
         return False
     if data.splits is not None and not _uniform(_contents(folders, data.splits, data.splits != "")):
         return False
-    return _uniform(_contents(folders, data.labels, data.labels >= 0))
+    return _uniform(_contents(folders, data.targets.strata, data.targets.known))
 
 
 def _names(text: str, group: str) -> bool:

@@ -40,11 +40,11 @@ def choose(data: Dataset, seed: int, barred: np.ndarray) -> list[int]:
 
     No group with a `barred` image is chosen.
     """
-    labelled = np.flatnonzero(data.labels >= 0)
+    labelled = np.flatnonzero(data.targets.known)
     wanted = round(min(len(labelled) / 5, max(200, len(labelled) / 30), 1000))
     if wanted < FEWEST:
         return []
-    counts, units = np.bincount(data.labels[labelled]), independent_units(data)
+    counts, units = np.bincount(data.targets.strata[labelled]), independent_units(data)
     free = labelled[~np.isin(units[labelled], units[barred])]
     free = free[np.argsort(units[free], kind="stable")]
     members = np.split(free, np.flatnonzero(np.diff(units[free])) + 1)
@@ -56,7 +56,7 @@ def choose(data: Dataset, seed: int, barred: np.ndarray) -> list[int]:
         for number in waiting:
             if len(rows) >= wanted:
                 break
-            classes, sizes = np.unique(data.labels[members[number]], return_counts=True)
+            classes, sizes = np.unique(data.targets.strata[members[number]], return_counts=True)
             if (held[classes] + sizes <= room[classes]).all():
                 held[classes] += sizes
                 rows += members[number].tolist()
@@ -64,4 +64,4 @@ def choose(data: Dataset, seed: int, barred: np.ndarray) -> list[int]:
                 passed_over.append(number)
         waiting = passed_over
     left = np.setdiff1d(labelled, Holdout.of(data, rows).kept_away)  # Copies in other groups leave training too.
-    return sorted(rows) if len(rows) >= FEWEST and len(np.unique(data.labels[left])) == len(counts) else []
+    return sorted(rows) if len(rows) >= FEWEST and len(np.unique(data.targets.strata[left])) == len(counts) else []

@@ -63,6 +63,11 @@ class Images:
         return self.preprocessing.masked(self.scaled(array), self.mask)
 
 
+def as_tensor(array: np.ndarray) -> Tensor:
+    """Numbers in single precision, since MPS has no other."""
+    return torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else array)
+
+
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
     """Only CUDA copies without waiting: MPS may read a temporary after it has been freed."""
     return tensor.to(device, non_blocking=device.type == "cuda")

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from evae.data.dataset import positions
+from evae.data.targets import positions
 from evae.errors import some
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{0,30}([eE][+-][0-9]{1,2})?|,0{1,2})?")

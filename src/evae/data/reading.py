@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evae.config import SIZES
+from evae.config import SIZES, TASKS, grades
 from evae.data import groups, splits, timeseries
 from evae.data.dataset import Dataset, Reading
 from evae.data.io import files, formats, named, packed
@@ -18,7 +18,7 @@ from evae.data.names import folded
 from evae.data.sheets.columns import Wanted
 from evae.data.sheets.labels import Annotations, ConflictError, NoMatchError, apply_sheets
 from evae.data.sheets.matching import Names, names_of_files
-from evae.errors import EvaeError, check_range, some
+from evae.errors import EvaeError, check_choice, check_range, some
 
 PathLike = str | os.PathLike[str]
 
@@ -36,6 +36,7 @@ class Request:
     size: int | None = None
     match: tuple[str, ...] = ()
     class_level: int | None = None
+    order: tuple[str, ...] = ()  # Of grades.
     whole_folder: bool = False  # Whether a folder of image files is read without regard to its splits and classes.
 
     @property
@@ -50,7 +51,10 @@ def read(
     group: str | None = None,
     split: str = "train",
     id_column: str | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    task: str = "auto",
+    order: str | Sequence[str] | None = None,
+    blanks_negative: bool = False,
     ignore: str | Sequence[str] = (),
     mask: PathLike | None = None,
     match: str | Sequence[str] = (),
@@ -63,10 +67,12 @@ def read(
 
     `split` is "train", "val", "test" or "all"; data without splits of its own is all "train".
     """
-    ignored, patterns = ((each,) if isinstance(each, str) else tuple(each) for each in (ignore, match))
+    ignored, patterns, titles = (
+        (each,) if isinstance(each, str) else tuple(each or ()) for each in (ignore, match, label_column)
+    )
     sheets = (labels,) if isinstance(labels, str | os.PathLike) else tuple(labels or ())
-    columns = Wanted(id_column, label_column, group)
-    request = Request(source, sheets, columns, (split,), ignored, mask, size, patterns, class_level)
+    columns = Wanted(id_column, titles, group, task, blanks_negative)
+    request = Request(source, sheets, columns, (split,), ignored, mask, size, patterns, class_level, grades(order))
     return fulfil(request, Reading(slices=slices, standardise=standardise))
 
 
@@ -87,16 +93,25 @@ def fulfil(request: Request, reading: Reading) -> Dataset:
     if runs is not None:
         data = timeseries.standardised_if(data, runs, reading)
     wanted = ("all",) if request.whole_folder and from_folder else request.splits
-    data = splits.select(data, wanted, _ignored(data, request.ignore))
+    tested = wanted == ("train",) and data.splits is not None and "test" in data.splits
+    data = splits.select(data, wanted, _ignored(data, request.ignore)).as_task(request.columns.task, request.order)
     if not len(data) and not data.skipped:
         raise EvaeError(f"No images are left in {request.source}.")
     if numbered_by_split and request.splits != ("all",):
         data = _renamed(data)
-    return replace(data, asked=reading, reread=partial(fulfil, request) if from_files else None)
+    test = partial(fulfil, replace(request, splits=("test",))) if tested else None
+    return replace(
+        data,
+        name=request.path.resolve().name,
+        asked=reading,
+        test=test,
+        reread=partial(fulfil, request) if from_files else None,
+    )
 
 
 def _check(request: Request) -> None:
-    if not request.labels and request.columns != Wanted():
+    check_choice("task", request.columns.task, TASKS)
+    if not request.labels and request.columns != Wanted(task=request.columns.task):
         raise EvaeError("A column was named, but no label sheet. Give the sheet with --labels.")
     if request.size is not None:
         check_range("size", request.size, *SIZES)
@@ -115,7 +130,7 @@ def _open(request: Request, reading: Reading) -> Dataset:
         if request.source == "digits":
             return named.digits()
         path = named.fetch(str(request.source))
-    if not request.match and (data := packed.read_packed(path)) is not None:
+    if not request.match and (data := packed.read_packed(path, request.columns.task)) is not None:
         return data
     if path.is_file() and path.name.lower().endswith(ARCHIVES):
         raise EvaeError(f"{path} is an archive. Unpack it, and give the folder.")
@@ -168,7 +183,10 @@ def _ignored(data: Dataset, names: tuple[str, ...]) -> np.ndarray:
     positions = {folded(str(name)): position for position, name in enumerate(data.classes)}
     if unknown := [name for name in names if folded(str(name)) not in positions]:
         raise EvaeError(f"There is no class {unknown[0]!r} to ignore. The classes are: {some(data.classes, 20)}.")
-    return np.isin(data.labels, [positions[folded(str(name))] for name in names])
+    chosen = [positions[folded(str(name))] for name in names]
+    if data.task == "multilabel":
+        return np.asarray((data.labels[:, chosen] == 1).any(1))
+    return np.isin(data.labels, chosen) & data.targets.has_classes
 
 
 def _renamed(data: Dataset) -> Dataset:

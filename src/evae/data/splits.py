@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evae.data.dataset import UNLABELLED, Dataset
+from evae.data.dataset import Dataset
 from evae.errors import EvaeError, check_choice, some
 
 SPLITS = ("train", "val", "test", "all")
@@ -104,17 +104,16 @@ def withheld_rows(data: Dataset, digests: np.ndarray) -> np.ndarray:
 
 def keep_labels(data: Dataset, count: int, seed: int) -> Dataset:
     """Hide all but `count` labels. Classes keep their shares, and each keeps at least one label."""
-    sizes = np.bincount(data.labels[data.labels >= 0], minlength=len(data.classes))
+    known, strata = data.targets.known, data.targets.strata
+    sizes = np.bincount(strata[known])
     if count > sizes.sum():
         raise EvaeError(f"Cannot keep {count:,} labels: the data has only {sizes.sum():,}.")
-    if 0 < count < len(sizes):
+    if 0 < count < len(sizes) and data.targets.has_classes:
         raise EvaeError(f"Cannot keep {count} labels of {len(sizes)} classes. Keep at least one for each class.")
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.labels >= 0))
-    rows = rows[np.argsort(data.labels[rows], kind="stable")]
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(known))
+    rows = rows[np.argsort(strata[rows], kind="stable")]
     rank = np.arange(len(rows)) - np.repeat(sizes.cumsum() - sizes, sizes)
     # Sainte-Laguë apportionment, after one label for every class.
-    priority = np.where(rank == 0, 0, (rank + 0.5) / sizes[data.labels[rows]])
-    kept = rows[np.argsort(priority, kind="stable")[:count]]
-    labels = np.full(len(data), UNLABELLED)
-    labels[kept] = data.labels[kept]
-    return replace(data, labels=labels).without_unused_classes()
+    priority = np.where(rank == 0, 0, (rank + 0.5) / sizes[strata[rows]])
+    hidden = rows[np.argsort(priority, kind="stable")[count:]]
+    return data.with_targets(data.targets.without(hidden).without_unused_names())

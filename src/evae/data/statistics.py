@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from evae.data.augment import ANY_TURN, Augmentation
-from evae.data.dataset import Targets
 from evae.data.images import Inputs
 from evae.data.invariance import measured_augmentation
+from evae.data.targets import Targets
 
 _SAMPLED_IMAGES = 2000
 _SAMPLED_VALUES = 2**24
@@ -23,13 +23,13 @@ class DataSample:
     inputs: Tensor  # As the view shows them,
     pixels: Tensor  # and as they are.
     labelled: Tensor  # The view of some labelled images.
-    labels: Tensor
+    labels: Tensor  # Their strata.
 
     @classmethod
     def of(cls, inputs: Inputs, targets: Targets, seed: int) -> "DataSample":
         rows = sampled(np.arange(len(inputs)), inputs.images.array, seed)
         labelled = sampled(np.flatnonzero(targets.known), inputs.images.array, seed)
-        return cls(*inputs[rows], inputs[labelled][0], torch.from_numpy(targets.values[labelled]))
+        return cls(*inputs[rows], inputs[labelled][0], torch.from_numpy(targets.strata[labelled]))
 
 
 def sampled(rows: np.ndarray, images: np.ndarray, seed: int) -> np.ndarray:

@@ -1,14 +1,22 @@
 """Images and volumes as small pictures to look at."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from evae.data import axes
 
 
-def tiles(images: np.ndarray, low: float, high: float, longest: int | None = None) -> np.ndarray:
-    """8-bit pictures, (N, height, width, 1 or 3), of (N, *space, C). A volume shows its three middle planes."""
+def tiles(
+    images: np.ndarray, low: float, high: float, longest: int | None = None, at: Sequence[Any] = ()
+) -> np.ndarray:
+    """8-bit pictures, (N, height, width, 1 or 3), of (N, *space, C).
+
+    A volume shows the three planes through the voxel `at`, or through its middle.
+    """
     if images.ndim == 5:
-        planes = [images.take(images.shape[axis] // 2, axis) for axis in (1, 2, 3)]
+        planes = [images.take(at[axis - 1] if at else images.shape[axis] // 2, axis) for axis in (1, 2, 3)]
         planes = [planes[0], planes[1][:, ::-1], planes[2][:, ::-1]]  # The head up.
         height = max(plane.shape[1] for plane in planes)
         images = np.concatenate(
@@ -19,3 +27,15 @@ def tiles(images: np.ndarray, low: float, high: float, longest: int | None = Non
     if longest and max(images.shape[1:3]) > longest:
         images = axes.resize(images, axes.fitted(images.shape[1:3], longest))
     return ((images.astype(np.float32) - low) * (255 / ((high - low) or 1))).clip(0, 255).round().astype(np.uint8)
+
+
+def with_heat(images: np.ndarray, maps: np.ndarray, low: float, high: float, longest: int | None = None) -> np.ndarray:
+    """Grey pictures with heat maps, (N, *space) in 0-1, over them. A volume is cut where its map peaks."""
+    pictures, heat = [], []
+    for image, each in zip(images, maps, strict=True):
+        peak = np.unravel_index(each.argmax(), each.shape)
+        pictures.append(tiles(image[None], low, high, longest, peak)[0].mean(-1, keepdims=True))
+        heat.append(tiles(each[None, ..., None], 0, 1, longest, peak)[0])
+    strength = np.array(heat) / 255
+    colour = 255 * np.concatenate([np.ones_like(strength), strength**2 * 0.85, 0 * strength], -1)  # Red to yellow.
+    return np.asarray(np.array(pictures) * (1 - 0.6 * strength) + 0.6 * strength * colour, np.uint8)

@@ -53,7 +53,7 @@ def standardised_if(data: Dataset, runs: np.ndarray, reading: Reading) -> Datase
         wanted = False
         if len(members) > 1 and not short:
             data = replace(data, runs=runs)
-            wanted = _classes_vary(runs, np.where(splits.resolved(data) == "train", data.labels, -1))
+            wanted = _classes_vary(runs, np.where(splits.resolved(data) == "train", data.targets.strata, -1))
         if len(members) == 1:
             data = data.noting("If the series joins several runs, name them with --group, so each is standardised.")
     if wanted and short:
@@ -76,11 +76,11 @@ def decided_again(data: Dataset) -> Dataset:
     """After labels were hidden: standardised or not, as the remaining ones alone would have it."""
     if data.runs is None or data.reread is None:
         return data
-    wanted = _classes_vary(data.runs, data.labels)
+    wanted = _classes_vary(data.runs, data.targets.strata)
     if wanted == data.reading.standardise:
         return data
     again = data.reread(Reading(slices=data.reading.slices, standardise=wanted, full_size=data.reading.full_size))
-    return replace(again, labels=data.labels, classes=data.classes)
+    return again.with_targets(data.targets)
 
 
 def _classes_vary(runs: Any, labels: np.ndarray) -> bool:

@@ -23,7 +23,18 @@ _RESULT = "result.json"
 _LIKELIHOOD_IMAGES = 500
 _PAIRS = 100
 _STEPS = 9
-_UNRECORDED = ("per_class", "images", "labelled", "skipped", "accuracy", "accuracy_interval", "labelled_in_training")
+_UNRECORDED = (
+    "per_class",
+    "images",
+    "labelled",
+    "skipped",
+    "accuracy",
+    "labelled_in_training",
+    "task",
+    "unit",
+    "groups",
+    "headline",
+)
 
 
 @dataclass(frozen=True)
@@ -94,9 +105,11 @@ def _measures(model: Estimator, test: Dataset, judge: Estimator | None) -> Row:
         found["interpolation_distance"] = float(np.mean(distances))
     row: Row = {}
     for name, value in found.items():
-        if isinstance(value, dict) and name not in _UNRECORDED:
+        if name in _UNRECORDED or name.endswith("_interval"):
+            continue
+        if isinstance(value, dict):
             row |= {f"{name}_{role}": each for role, each in value.items()}
-        elif name not in _UNRECORDED:
+        else:
             row[name] = value
     return row
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from evae.data import storage
-from evae.data.names import counterparts
 from evae.errors import EvaeError, check_choice, check_range, some
 from evae.inference.model import Model
 from evae.training.device import computing
@@ -68,8 +67,8 @@ def _decoded(model: Model, role: str, z: Tensor) -> np.ndarray:
 def _position(model: Model, label: Any) -> int:
     if not model.classes:
         raise EvaeError("This model was trained without labels, so it cannot generate a chosen class.")
-    if (position := counterparts([label], model.classes)[0]) is None:
-        raise EvaeError(f"There is no class {label!r}. Choose from: {some(model.classes, 20)}.")
+    if (position := model.task.kind_named(label, model.classes)) is None:
+        raise EvaeError(f"There is no class {label!r}. Choose from: {some(model.task.kind_names(model.classes), 20)}.")
     return position
 
 

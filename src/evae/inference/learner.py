@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from evae.data.dataset import Targets
 from evae.data.images import Inputs
+from evae.data.targets import Targets
 from evae.methods import method_named
 from evae.methods.evae import EncapsulatedVAE
 from evae.methods.method import ClassifierMethod
 from evae.recipes.networks import Networks
-from evae.training.cross_validation import Folds, linear_head
+from evae.tasks.task import Operating
+from evae.training.cross_validation import CrossValidation, Folds
 from evae.training.selection import HoldOutSelection
 from evae.training.stages import Stage, Trainable
 from evae.training.validation import Validation
@@ -28,16 +29,18 @@ class Learner(Trainable):
         elif held:
             self.selection = HoldOutSelection(recipe.task, held, self._classification.teacher)
 
-    def fit_two_views(self, inputs: Inputs, targets: Targets, folds: Folds) -> None:
+    def fit_two_views(self, inputs: Inputs, targets: Targets, folds: Folds) -> Operating:
         """The whole classifier, before the first step. Training then changes the generator alone."""
         method, features = self.method, inputs.features
         assert isinstance(method, EncapsulatedVAE) and method.two_views and features is not None
         part, sample = method.two_views, features[torch.randperm(len(features))[:_COUPLED_IMAGES]].float()
         part.couple(sample, float(method.alpha() / method.critical_alpha()))
-        if part.linear:
-            z = torch.cat([part.representation(each.float()) for each in features.split(1024)])
-            weight, bias = linear_head(method.task, z, targets, folds, method.recipe.self_trains, self.selection)
-            part.linear.load_state_dict({"weight": weight, "bias": bias})
+        if part.linear is None:
+            return Operating()
+        z = torch.cat([part.representation(each.float()) for each in features.split(1024)])
+        head = CrossValidation(method.task, z, targets, folds).best(method.recipe.self_trains, self.selection)
+        part.linear.load_state_dict({"weight": head.weight, "bias": head.bias})
+        return Operating(background=head.background)
 
     @property
     def _classification(self) -> ClassifierMethod:

@@ -27,13 +27,26 @@ from evae.nets.vae import VAE
 from evae.nets.views import BackboneView, PixelView, Pretrained, View
 from evae.recipes.networks import Custom, Networks
 from evae.recipes.recipe import Recipe
+from evae.tasks import Task
+from evae.tasks.task import Operating
 from evae.training.device import computing
 from evae.training.loop import Snapshot, TrainingState
 from evae.training.precision import lowest_dtype
 from evae.training.validation import Validation
 
 Rows = np.ndarray | None  # Positions, or None for all.
-_RECORDS = ("skipped", "warnings", "labels")  # What names images or gives their labels, and so stays out of run.json.
+_RECORDS = (
+    "skipped",
+    "warnings",
+    "shortcuts",
+    "labels",
+    "name",
+)  # What names images or gives their labels, and so stays out of run.json.
+
+
+def label_type(task: str) -> str:
+    """In which a run keeps the labels that it was given."""
+    return "<f8" if task == "regression" else "<i2"
 
 
 @dataclass
@@ -44,12 +57,19 @@ class TrainingSet:
     labelled: int
     continued: bool
     fingerprint: str
-    held_out: list[int]  # Rows, for hold-out selection.
+    held_out: list[int]  # The rows that were scored: held out, or out of fold.
     labelled_digests: bytes  # Those that go with `labels`, and then those that only an earlier run had labels for.
     withheld_digests: bytes  # Of the validation and test images that this run or an earlier one was kept from.
     labels: bytes | None = None
     skipped: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    shortcuts: list[str] = field(default_factory=list)
+    name: str = ""
+    date: str = ""
+    groups: int = 0
+    suggested: int = 0  # Labels of images that a model picked.
+    held_out_digests: bytes = b""
+    weights: list[float] = field(default_factory=list)  # Of the scored rows, so that they stand for all images.
     used: bytes | None = None  # A bit for each image that was given, where the budget allowed only some.
     notes: list[str] = field(default_factory=list)  # What limited the run. Unlike warnings, they name no image.
 
@@ -69,6 +89,8 @@ class Description:
     data: TrainingSet
     summary: dict[str, Any] = field(default_factory=dict)
     norms: ReferenceStatistics = field(default_factory=dict)
+    operating: Operating = field(default_factory=Operating)
+    test: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +115,8 @@ class Model:
     reference_statistics: ReferenceStatistics = field(default_factory=dict)
     reference_tensors: dict[str, Tensor] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
+    operating: Operating = field(default_factory=Operating)
+    test: dict[str, Any] | None = None  # Results on the data's own test split.
 
     @classmethod
     def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> "Model":
@@ -115,14 +139,15 @@ class Model:
         snapshot = Snapshot(saved.position, run.weights, run.training, run.history)
         model = cls(saved.config, prep, saved.backbone or PixelView(), saved.classes, saved.data, learner, snapshot)
         model.coupling, model.reference_statistics, model.reference_tensors = saved.summary, saved.norms, run.anchors
-        return replace(model, findings=Findings(run.findings, run.pictures))
+        return replace(model, findings=Findings(run.findings, run.pictures), operating=saved.operating, test=saved.test)
 
     def to_run(self) -> Run:
         networks, snapshot = self.method.networks, self.snapshot
         own = {"encoder": networks.own_encoder is not None, "decoder": networks.own_decoder is not None}
         backbone = self.view if isinstance(self.view, BackboneView) else None
         parts = self.config, own, backbone, self.classes, self.recipe, self.preprocessing, snapshot.state, self.data
-        description = msgspec.to_builtins(Description(__version__, *parts, self.coupling, self.reference_statistics))
+        found = self.coupling, self.reference_statistics, self.operating, self.test
+        description = msgspec.to_builtins(Description(__version__, *parts, *found))
         records = {name: description["data"].pop(name) for name in _RECORDS}
         run = Run(description, snapshot.weights, snapshot.optimisers, snapshot.history, self.reference_tensors, records)
         return replace(run, findings=self.findings.facts, pictures=self.findings.pictures)
@@ -144,6 +169,10 @@ class Model:
     @property
     def recipe(self) -> Recipe:
         return self.method.recipe
+
+    @property
+    def task(self) -> Task:
+        return self.recipe.task
 
     @property
     def vaes(self) -> dict[str, VAE]:
@@ -201,7 +230,9 @@ class Model:
     def has_label(self, data: Dataset) -> np.ndarray:
         """Then or now. Labels that the run was told to hide stay hidden."""
         # Folders of patients, read without the sheet, look like classes that the model has never heard of.
-        ours = not self.classes or any(each is not None for each in counterparts(data.classes, self.classes))
+        ours = not (self.classes and data.targets.has_classes) or any(
+            each is not None for each in counterparts(data.classes, self.classes)
+        )
         now = ours and self.config.keep_labels is None and np.isin(data.digests, data.digests[data.targets.known])
         return np.asarray(np.logical_or(self.was_labelled(data), now))
 

@@ -54,7 +54,7 @@ def as_onnx(model: Model, mark: str) -> bytes:
                 _Deployed(model).cpu().eval(),
                 (torch.zeros(2, *model.preprocessing.given_shape),),
                 input_names=["images"],
-                output_names=["probabilities", "embedding"][not model.classes :],
+                output_names=[_answers(model), "embedding"][not model.classes :],
                 dynamic_shapes=[{0: torch.export.Dim("batch")}],
                 dynamo=True,
                 verbose=False,
@@ -71,11 +71,17 @@ def as_onnx(model: Model, mark: str) -> bytes:
     return bytes(proto.SerializeToString())
 
 
+def _answers(model: Model) -> str:
+    return "value" if model.task.labels.task == "regression" else "probabilities"
+
+
 def _description(model: Model) -> dict[str, Any]:
     prep = model.preprocessing
     return {
         "version": __version__,
         "classes": model.classes,
+        "task": model.task.labels.task,
+        **(model.task.rule(model.operating) if model.classes else {}),
         "input": {"name": "images", "dtype": "float32", "shape": ["batch", *prep.given_shape]},
         "before_the_graph": {
             "units": f"Those of the training images, which ranged from {prep.low:g} to {prep.high:g}.",

@@ -1,6 +1,6 @@
 """What a model makes of many images, and the advice that follows: which to label, and which labels look wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,24 +8,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from evae.analysis import label_choice, label_issues, metrics
-from evae.analysis.label_choice import MOST, shuffled
+from evae.analysis import label_choice, label_issues
+from evae.analysis.label_choice import AT_RANDOM, BY_MODEL, MOST, RANDOM_SHARE, shuffled
 from evae.analysis.outliers import ODD
 from evae.data.dataset import Dataset
-from evae.data.holdout import independent_units
 from evae.data.images import Inputs
-from evae.data.names import counterparts
+from evae.data.targets import Targets
 from evae.errors import EvaeError, check_range
-from evae.inference import outliers
+from evae.inference import evaluation, outliers
 from evae.inference.model import Model
 
 _WIDEST = 256
+_DOUBTFUL = 0.8
 
 
 @dataclass(frozen=True)
 class ModelOutputs:
     rows: np.ndarray  # Of a data set.
-    probabilities: np.ndarray  # (N, classes); one column of ones without labels.
+    probabilities: np.ndarray  # As the task has them; one column of ones without labels.
     features: np.ndarray  # Of unit length.
     latents: np.ndarray  # The VAEs' or, without any, the features again.
 
@@ -42,31 +42,62 @@ class ModelOutputs:
 
         return cls(rows, *np.split(model.map(of_batch, inputs, rows), np.cumsum(widths)[:-1], 1))
 
-    def to_label(self, data: Dataset, oddness: np.ndarray, count: int, barred: np.ndarray) -> np.ndarray:
-        """Rows of the data, none a copy of another."""
+    def to_label(
+        self, model: Model, data: Dataset, oddness: np.ndarray, count: int, barred: np.ndarray
+    ) -> tuple[np.ndarray, list[str]]:
+        """Rows of the data, none a copy of another, and how each was picked."""
         free = np.flatnonzero(~barred[self.rows])
         free = free[np.sort(np.unique(data.digests[self.rows[free]], return_index=True)[1])]
         usual = oddness[self.rows[free]] < ODD  # A label on a blank image would teach nothing.
-        free = free[usual] if usual.sum() >= count else free
-        chosen = label_choice.choose(self.probabilities[free], self.features[free], count)
-        return np.asarray(self.rows[free[chosen]])
+        random = np.random.default_rng((int(barred.sum()), 7))
+        free = random.permutation(free[usual] if usual.sum() >= count else free)
+        drawn, free = np.split(free, [round(RANDOM_SHARE * count)])
+        margins = model.task.margin(self.probabilities[free]) if model.classes else np.zeros(len(free))
+        chosen = free[label_choice.choose(margins, self.features[free], count - len(drawn))]
+        places = np.concatenate([np.linspace(0, 1, len(chosen)), random.uniform(size=len(drawn))]).argsort()
+        picked = np.repeat([BY_MODEL, AT_RANDOM], [len(chosen), len(drawn)])
+        return self.rows[np.concatenate([chosen, drawn])[places]], picked[places].tolist()
 
-    def label_issues(self, model: Model, data: Dataset) -> tuple[np.ndarray, dict[str, list[Any]]]:
-        """The rows whose labels look wrong, and columns that describe them."""
-        rows, likelier, doubt = np.arange(0), np.arange(0), np.empty(0)
-        theirs = [len(model.classes) if each is None else each for each in counterparts(data.classes, model.classes)]
-        if model.classes and data.classes:
-            given = np.array(theirs)[data.labels[self.rows]]
-            known = (data.targets.known & model.has_label(data) & ~model.is_held_out(data))[self.rows]
-            known &= given < len(model.classes)
-            found, likelier, doubt = label_issues.find(self.probabilities, self.features, self.latents, given, known)
-            rows = self.rows[found]
-        return rows, {
-            "id": [data.ids[row] for row in rows],
-            "given": [data.classes[label] for label in data.labels[rows]],
-            "likelier": [model.classes[label] for label in likelier],
-            "doubt": doubt.tolist(),
-        }
+    def label_issues(self, model: Model, data: Dataset) -> tuple[np.ndarray, dict[str, list[Any]], int]:
+        """The rows whose labels look wrong, columns that describe them, and how many labels were checked."""
+        known = (data.targets.known & model.has_label(data) & ~model.is_held_out(data))[self.rows]
+        if not (model.classes and known.any()) or model.operating.background is not None:
+            return np.arange(0), {name: [] for name in ("id", "given", "likelier", "doubt")}, 0
+        given = evaluation.targets_of(model, data)
+        labels, own = (
+            given.values[self.rows],
+            Targets(model.task.decided(self.probabilities), model.classes, given.task),
+        )
+        known &= labels < len(model.classes) if given.has_classes else True
+        if given.has_classes and not model.recipe.views:
+            found, likelier, doubt = label_issues.find(self.probabilities, self.features, self.latents, labels, known)
+            own = replace(own, values=likelier)
+        else:
+            probabilities, unseen = _unseen(model, data.take(self.rows[known]), self.probabilities[known])
+            known[known] = unseen
+            doubt = model.task.doubt(probabilities[unseen], labels[known], model.operating)
+            order = np.argsort(-doubt, kind="stable")[: (doubt > _DOUBTFUL).sum()]
+            found, doubt = np.flatnonzero(known)[order], doubt[order]
+            own = replace(own, values=model.task.decided(probabilities[unseen][order]))
+        rows = self.rows[found]
+        columns = {"id": [data.ids[row] for row in rows], "given": [*map(data.targets.text, rows)]}
+        return (
+            rows,
+            columns | {"likelier": [*map(own.text, range(len(rows)))], "doubt": doubt.tolist()},
+            int(known.sum()),
+        )
+
+
+def _unseen(model: Model, data: Dataset, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the out-of-fold probabilities wherever the run has them; and which did not see the image's label."""
+    scored = {digest: row for row, digest in enumerate(np.frombuffer(model.data.held_out_digests, "<u8").tolist())}
+    places = np.array([scored.get(digest, -1) for digest in data.digests.tolist()], int)
+    if (record := model.selection) is None:
+        return probabilities, ~model.was_labelled(data)
+    out_of_fold = record.calibrated(record.of_winner()).cpu().numpy()[places]
+    # With too many labels to score them all, a linear head has not learned any one by heart.
+    unseen = (places >= 0) | ~model.was_labelled(data) | bool(model.recipe.views)
+    return np.where(places[:, None] >= 0, out_of_fold, probabilities), unseen
 
 
 def _narrowed(rows: Tensor) -> Tensor:
@@ -77,24 +108,19 @@ def _narrowed(rows: Tensor) -> Tensor:
     return torch.nn.functional.pad(rows * signs, (0, -rows.shape[1] % _WIDEST)).view(len(rows), -1, _WIDEST).sum(1)
 
 
-def suggestions(model: Model, data: Dataset, count: int) -> np.ndarray:
+def suggestions(model: Model, data: Dataset, count: int) -> tuple[np.ndarray, list[str]]:
     check_range("The number of suggestions", count, 1, MOST // 10)
     barred = model.has_label(data) | model.is_held_out(data)
     if barred.all():
         raise EvaeError("Each of these images has a label already, or is held out, so there is nothing to suggest.")
     inputs = model.prepare(data.images)
     outputs = ModelOutputs.of(model, inputs, np.flatnonzero(~barred))
-    return outputs.to_label(data, outliers.pixel_scores(model, inputs), count, barred)
+    return outputs.to_label(model, data, outliers.pixel_scores(model, inputs), count, barred)
 
 
 def doubtful_labels(model: Model, data: Dataset) -> dict[str, list[Any]]:
     known = np.flatnonzero(data.targets.known & model.has_label(data))
-    rows = np.union1d(known, shuffled(len(data))[: MOST if len(known) else 1])
-    return ModelOutputs.of(model, model.prepare(data.images), rows).label_issues(model, data)[1]
-
-
-def results(model: Model, probabilities: np.ndarray, data: Dataset, *, plots: bool = False) -> dict[str, Any]:
-    """On a labelled data set. Classes are matched by name, and one that the model lacks counts as always wrong."""
-    names, truth = metrics.matched(model.classes, data)
-    probabilities = np.pad(probabilities, ((0, 0), (0, len(names) - len(model.classes))))
-    return model.recipe.task.metrics(probabilities, names, truth, independent_units(data), plots=plots)
+    # Only the neighbours' predictions need the unlabelled images.
+    rows = np.union1d(known, shuffled(len(data))[: MOST if len(known) and not model.recipe.views else 1])
+    data = data.take(rows)
+    return ModelOutputs.of(model, model.prepare(data.images), np.arange(len(data))).label_issues(model, data)[1]

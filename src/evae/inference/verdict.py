@@ -40,7 +40,7 @@ def comparison(model: Model) -> dict[str, Any]:
     (alone, helped), error = selection.scores()
     groups, gain = int(selection.groups.max()) + 1, helped - alone
     half = float(stdtrit(groups - 1, 0.975)) * error if groups >= _FEWEST_GROUPS else 2.0
-    low, high = max(-1.0, gain - half), min(1.0, gain + half)
+    low, high = min(gain, max(-1.0, gain - half)), max(gain, min(1.0, gain + half))
     undecided = "no difference" if max(-low, high) < _TIE else "too few labels"
     verdict = "helped" if low > 0 else "hurt" if high < 0 else undecided
     if verdict == "helped" and steps and steps < _FAIR_STEPS:
@@ -48,7 +48,7 @@ def comparison(model: Model) -> dict[str, Any]:
     among = f" from {groups:,} group{'s' * (groups > 1)}" if groups < len(selection.labels) else ""
     how, shorter = ("held-out", f", in a shorter training of {steps:,} steps") if steps else ("cross-validated", "")
     text = (
-        f"{_HEADLINES[verdict]} On {len(selection.labels):,} {how} labels{among}, balanced accuracy was "
+        f"{_HEADLINES[verdict]} On {len(selection.labels):,} {how} labels{among}, {model.task.compared_by} was "
         f"{helped:.1%} with them and {alone:.1%} from the labels alone{shorter}: "
         f"{100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
         f"The classifier from {kept} was kept, and then trained on every label."
@@ -66,16 +66,6 @@ def comparison(model: Model) -> dict[str, Any]:
     }
 
 
-def held_out_results(model: Model) -> dict[str, Any] | None:
-    """Of the classifier that was kept, before it was given the held-out labels."""
-    if (selection := model.selection) is None:
-        return None
-    probabilities, labels, groups = (
-        each.cpu().numpy() for each in (selection.calibrated(selection.of_winner()), selection.labels, selection.groups)
-    )
-    return model.recipe.task.metrics(probabilities, [str(name) for name in model.classes], labels, groups, plots=True)
-
-
 def _labels_only(model: Model) -> bool:
     recipe = model.recipe
     if method_named(recipe.method).holds_out:
@@ -87,6 +77,12 @@ def _why_not_compared(model: Model) -> str | None:
     recipe = model.recipe
     if recipe.held_out is None:
         return "Only the default recipe tests itself on held-out labels. Use `evae evaluate` on labels of your own."
+    if model.operating.background is not None:
+        return (
+            "The labels are of whole groups, so the model learned which images show the class, from the labels alone."
+        )
+    if recipe.views and recipe.data.labels.task in ("ordinal", "regression"):
+        return "The unlabelled images shaped the coupled latents, and no model without them was trained to compare."
     if recipe.data.images == recipe.data.labelled:
         return "Every image has a label, so there are no unlabelled ones to judge."
     if not recipe.pseudo_labels.consistency:

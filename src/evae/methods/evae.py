@@ -23,7 +23,7 @@ _VAE_EVERY = 6  # the VAEs then get one step in so many.
 
 class EncapsulatedVAE(Method):
     needs_labels = False
-    holds_out = warm_starts = True
+    holds_out = warm_starts = every_task = True
 
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks)
@@ -70,12 +70,12 @@ class EncapsulatedVAE(Method):
             with torch.set_grad_enabled(role in learning):
                 encoded[role] = vae.encoder(self.encoded(x, batch.pixels[:count]))
         if self.two_views and self.recipe.classes:
-            y = batch.targets[:count].where(batch.known[:count], self.two_views.logits(x).argmax(1))
+            y = self.task.kinds(batch.targets[:count], batch.known[:count], self.two_views.logits(x))
         if part := self.classification:
             with torch.no_grad():
                 seen = batch.inputs if self_trains else x
                 logits = part.classifier.head(encoded["scaffold"]).float() if self.shared else part.logits(seen)
-            y = batch.targets[:count].where(batch.known[:count], logits[:count].argmax(1))
+            y = self.task.kinds(batch.targets[:count], batch.known[:count], logits[:count])
             if "classifier" in learning:
                 weight = self.recipe.data.pixels if self.shared else 1  # There, a label weighs as one for each pixel.
                 found = part(batch, progress, logits) if self_trains else Supervised.forward(part, batch, progress)
@@ -115,6 +115,11 @@ class EncapsulatedVAE(Method):
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         part = self.two_views or self.classification
         return part.features(x) if part else super().features(x)
+
+    def logits(self, x: Tensor) -> Tensor:
+        part = self.two_views or self.classification
+        assert part
+        return part.logits(x)
 
     def probabilities(self, x: Tensor) -> Tensor:
         part = self.two_views or self.classification

@@ -25,6 +25,7 @@ class Method(Trainable):
     exportable = True
     takes_backbone = True
     holds_out = False  # Whether its stages are labels only and then self-training, for `fit` to choose between.
+    every_task = False  # Whether it learns grades, findings and numbers, as well as classes.
     warm_starts = False  # Whether `--init` can continue it.
 
     def __init__(self, networks: Networks) -> None:
@@ -49,6 +50,9 @@ class Method(Trainable):
     def probabilities(self, x: Tensor) -> Tensor:
         """q(y|x), (N, classes)."""
         raise NotImplementedError
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self.probabilities(x).clamp(min=1e-30).log()
 
     def embed(self, x: Tensor) -> Tensor:
         return self.latents(x, x)

@@ -16,11 +16,12 @@ _PASSES_OVER_LABELS = 20  # and at least so many. Until then, a step on the labe
 
 
 class Supervised(ClassifierMethod):
-    warm_starts = True
+    warm_starts = every_task = True
 
     def forward(self, batch: Batch, progress: float, teacher: Tensor | None = None) -> Losses:
         logits = self.classifier(self.augment(batch.labelled))
-        return {"labels": self.task.loss(logits, batch.labels, self.recipe.classifier.label_smoothing).mean()}
+        targets = self.task.soft_targets(batch.labels)
+        return {"labels": self.task.loss(logits, targets, self.recipe.classifier.label_smoothing).mean()}
 
     def batch_sizes(self) -> tuple[int, int]:
         return 0, self.recipe.optimiser.batch_size
@@ -61,8 +62,7 @@ class SelfTraining(Supervised):
         offsets = pad(pseudo.offset.expand(len(pseudo.rows), -1), (0, 0, split, 0))
         if self.recipe.pseudo_labels.mixup:
             x, targets, offsets = _mixup(self.recipe.pseudo_labels.mixup, x, targets, offsets)
-        smoothed = targets.lerp(targets.mean(1, keepdim=True), self.recipe.classifier.label_smoothing)
-        losses = self.task.loss(self.classifier(x) + offsets, smoothed) / len(x)
+        losses = self.task.loss(self.classifier(x) + offsets, targets, self.recipe.classifier.label_smoothing) / len(x)
         return {"labels": losses[:split].sum(), "consistency": losses[split:].sum()}
 
     def stages(self) -> list[Stage]:

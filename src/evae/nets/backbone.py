@@ -81,7 +81,7 @@ class Backbone(nn.Module):
         return grids, summary
 
     def _outputs(self, x: Tensor) -> Any:
-        pixels = self.transform(x).to(self.model.dtype)
+        pixels = self.transform(x).to(next(self.model.parameters()).dtype)
         return self.model(pixel_values=pixels, output_hidden_states=True)
 
     @torch.no_grad()

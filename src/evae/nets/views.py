@@ -142,7 +142,7 @@ def _one_worker_per_core(device: torch.device) -> Iterator[tuple[ThreadPoolExecu
     threads = torch.get_num_threads()
     workers = threads if device.type == "cpu" else 1
     try:
-        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=[threads // workers]) as pool:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
             yield pool, workers
     finally:
         torch.set_num_threads(threads)

@@ -35,8 +35,9 @@ class Networks:
         features = output_shape(encoder, recipe.encoded_shape)[0]
         posterior = (FullRankPosterior if scaffold else DiagonalPosterior)(features, recipe.vae.latent_dim)
         fit = Clusters if recipe.vae.clusters else ClassMoments
-        latents = fit(recipe.vae.clusters or recipe.classes or 1, recipe.vae.latent_dim)
-        return VAE(encoder, posterior, self._decoder(role), self._likelihood(role), recipe.classes * scaffold, latents)
+        kinds = len(recipe.task.priors) if recipe.classes else 0
+        latents = fit(recipe.vae.clusters or kinds or 1, recipe.vae.latent_dim)
+        return VAE(encoder, posterior, self._decoder(role), self._likelihood(role), kinds * scaffold, latents)
 
     def classifier(self, trunk: nn.Module | None = None) -> Classifier:
         recipe, data = self.recipe.classifier, self.recipe.data

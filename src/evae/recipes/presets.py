@@ -75,6 +75,7 @@ def _default(recipe: Recipe, config: Config, prep: Preprocessing, sample: DataSa
         else:
             pseudo_labels = _against_drift(data)
     classifier = replace(classifier, widths=tuple(max(8, round(each * config.width)) for each in classifier.widths))
+    classifier = replace(classifier, balanced=config.method in ("evae", "consistency", "supervised"))
     kind = _vae_kind(config, data)
     usual = 8 if data.pixels <= 256 else 16 if data.pixels <= 1024 and kind != "residual" else 32
     latent_dim = config.latent_dim or usual
@@ -89,7 +90,7 @@ def _against_drift(data: DataStatistics) -> records.PseudoLabelRecipe:
     """With many images and labels, time limits the classifier, and its latest predictions are its best."""
     if data.images > SMALL and data.labelled > _FEW_LABELS:
         return records.PseudoLabelRecipe()
-    ensemble = 0 < data.images * len(data.label_counts) <= _ENSEMBLED_VALUES
+    ensemble = 0 < data.images * len(data.labels.counts) <= _ENSEMBLED_VALUES
     recency = max(0.0, data.images / 5000 - 1) * (data.labelled > _FEW_LABELS)
     return records.PseudoLabelRecipe(temporal_ensemble=ensemble, recency=recency, mixup=0.5)
 
@@ -98,7 +99,7 @@ def _vae_kind(config: Config, data: DataStatistics) -> Literal["dense", "conv", 
     fits = len(data.shape) == 3 and min(data.shape[1:]) >= 8
     if config.residual and not fits:
         raise EvaeError("Residual VAEs need flat images of at least 8 pixels a side.")
-    pays = not (data.label_counts or data.registered) and data.images >= 5000 and max(data.shape[1:]) >= 16
+    pays = not (data.labels.counts or data.registered) and data.images >= 5000 and max(data.shape[1:]) >= 16
     if fits and (pays if config.residual is None else config.residual):
         return "residual"
     # Up to about 32×32 grey pixels, dense layers learn more per second than plain convolutions.
@@ -152,6 +153,11 @@ def choose(
     if not data.pixel_variance > 0:
         raise EvaeError("The training images are all identical, so there is nothing to learn.")
     recipe = PRESETS[config.preset].adapt(_common(config, prep, sample, data), config, prep, sample)
+    if data.labels.task != "multiclass":  # Smoothing, and averaging over the run, are for classes without an order.
+        recipe = replace(recipe, classifier=replace(recipe.classifier, label_smoothing=0.0, logit_scale=1.0))
+        recipe = replace(recipe, pseudo_labels=replace(recipe.pseudo_labels, temporal_ensemble=False, mixup=0.0))
+    if data.labels.task in ("multilabel", "regression"):  # A cut could hide the finding, and a zoom change the size.
+        recipe = replace(recipe, augmentation=replace(recipe.augmentation, cutout=0.0, stretch=0.0))
     if views:  # One backbone's earlier and later layers are the two views.
         first = views[0] if len(views) == 2 else views[0] // 2
         pair = records.ViewsRecipe((first, data.features - first), config.latent_dim or _VIEW_LATENTS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evae.data.augment import Augmentation
+from evae.data.targets import LabelStatistics
 from evae.tasks import Task, task_for
 
 
@@ -12,7 +13,7 @@ from evae.tasks import Task, task_for
 class DataStatistics:
     shape: tuple[int, ...]  # (channels, *space)
     images: int
-    label_counts: tuple[int, ...]  # Per class; empty without labels.
+    labels: LabelStatistics
     pixel_variance: float  # Summed over pixels: the scaled kernel's h_x.
     registered: bool
     features: int  # Of the backbones, or 0.
@@ -28,7 +29,7 @@ class DataStatistics:
 
     @property
     def labelled(self) -> int:
-        return sum(self.label_counts)
+        return self.labels.labelled
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class ClassifierRecipe:
     label_smoothing: float = 0.1
     logit_scale: float = 1.4  # Smoothed labels leave a network too unsure, so its logits are scaled up for use.
     ema: bool = True
+    balanced: bool = False  # Whether its answers give rare classes the same weight as common ones.
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Recipe:
 
     @property
     def task(self) -> Task:
-        return task_for(self.data.label_counts, balanced=self.views is not None)
+        return task_for(self.data.labels, balanced=self.classifier.balanced)
 
     @property
     def encoded_shape(self) -> tuple[int, ...]:
@@ -123,7 +125,8 @@ class Recipe:
 
     @property
     def classes(self) -> int:
-        return len(self.data.label_counts)
+        """The head's outputs: 0 without labels."""
+        return len(self.data.labels.counts)
 
     @property
     def self_trains(self) -> bool:

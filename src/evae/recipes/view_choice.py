@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from evae.config import Config
-from evae.data.dataset import Targets
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
+from evae.data.targets import Targets
 from evae.errors import EvaeError
 from evae.nets import hub
 from evae.nets.views import BackboneView, Pretrained
@@ -40,12 +40,12 @@ def named(backbone: str) -> BackboneView:
     return BackboneView([*map(Pretrained.named, hub.DEFAULTS if backbone == "auto" else names)])
 
 
-def deadline(config: Config, started: float) -> float:
+def deadline(config: Config, started: float, share: float = _SHARE) -> float:
     """When the backbones must stop, as a reading of `time.monotonic`. Steps depend on no timing."""
     now = time.monotonic()
     if config.minutes is None:
-        return math.inf if config.steps else now + _SECONDS
-    return now + max(_SHARE * (started + 60 * config.minutes - now), 60 * config.minutes / 5)
+        return math.inf if config.steps else now + _SECONDS * share / _SHARE
+    return now + share * max(started + 60 * config.minutes - now, 60 * config.minutes / 6)
 
 
 def priority(targets: Targets, config: Config) -> tuple[np.ndarray, int]:

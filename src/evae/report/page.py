@@ -1,24 +1,26 @@
 """`report.html`: what a run found, in one file that loads nothing."""
 
 import base64
-import io
+import hashlib
 import math
-import warnings
+from datetime import date
 from typing import Any, cast
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from evae import __version__
 from evae.analysis import outliers
-from evae.inference import generation, verdict
+from evae.analysis.metrics import Results
+from evae.data.dataset import Dataset
+from evae.inference import estimation, generation, verdict
 from evae.inference.model import Findings, Model
-from evae.report import charts, spreadsheets
+from evae.report import charts, spreadsheets, wording
 from evae.report.files import Output
 from evae.report.pictures import tiles_of
+from evae.report.results import tables_of
 from evae.report.templating import picture_url, write_page
-from evae.tasks.multiclass import UNSURE_BELOW
+from evae.tasks.task import UNSURE_BELOW
 
 _SAMPLES = 6  # Of each class from each decoder.
 _SAMPLED_CLASSES = 20
@@ -26,37 +28,85 @@ _SAMPLE_SIDE = 96
 _LISTED = 200  # Classes, and skipped files.
 
 
+def every_figure(model: Model, found: Findings) -> dict[str, Figure]:
+    figures = charts.of_results(_leading(model, found)[0]) | charts.of_training(model.snapshot.history)
+    return figures | ({"map": charts.of_map(found, _map_names(model, found))} if found.facts else {})
+
+
 def write_report(out: Output, model: Model, found: Findings) -> None:
     findings, pictures = found.facts, {name: each.numpy() for name, each in found.pictures.items()}
-    results = findings.get("results") or verdict.held_out_results(model)
-    skipped, history = findings.get("skipped", model.data.skipped), model.snapshot.history
+    results, source = _leading(model, found)
+    own, alone = estimation.unseen(model), estimation.unseen(model, labels_only=True)
+    expected = own and wording.headline(own.results(), wording.own_source(model))
     write_page(
         out,
         "report.html",
-        version=__version__,
-        method=model.config.method,
-        backbone=" and ".join(each.name for each in model.backbones),
+        **_results(model, results, source, model.data.images, model.data.labelled),
+        title=wording.title(model.task.labels.task, model.classes),
+        other_data=findings.get("other_data"),
+        expected=expected if model.test and "other_data" not in findings else None,
+        linear=wording.headline(alone.results(), "") if alone and model.recipe.views else None,
+        model=model,
         data=model.data,
         position=model.snapshot.state,
         coupling=model.coupling,
         classes=[str(name) for name in model.classes],
         comparison=verdict.comparison(model) if model.classes else None,
-        results=results,
-        calibrated=model.selection is not None,
-        unsure_below=UNSURE_BELOW,
-        charts={name: _svg(figure) for name, figure in charts.of_results(results, history).items()},
+        training={name: _svg(each) for name, each in charts.of_training(model.snapshot.history).items()},
         findings=findings,
         pictures=pictures,
-        map=_map(found, pictures["map"]) if findings else None,
+        map=_map(found, pictures["map"]) | {"names": _map_names(model, found)} if findings else None,
         roles=list(model.method.vaes),
         samples=_samples(model) if model.method.vaes else [],
-        skipped=list(skipped.items()),
-        listed=_LISTED,
+        skipped=list(findings.get("skipped", model.data.skipped).items()),
+        key=hashlib.sha256(repr((model.data.fingerprint, findings.get("suggested"))).encode()).hexdigest()[:16],
         odd_from=outliers.ODD,
-        colours=charts.COLOURS,
+        colour=charts.colour,
         url=picture_url,
         cell=spreadsheets.cell,
     )
+
+
+def write_crossval(out: Output, model: Model, data: Dataset, results: Results) -> None:
+    """`model` is one fold's."""
+    source, labelled = (
+        f"by {results['folds']}-fold cross-validation of the whole training",
+        int(data.targets.known.sum()),
+    )
+    values = _results(model, results, source, len(data), labelled)
+    write_page(out, "results.html", **values, title=wording.title(data.task, data.classes), name=data.name)
+
+
+def _leading(model: Model, found: Findings) -> tuple[Results | None, str]:
+    """A report on other images has their results alone."""
+    if "other_data" in found.facts:
+        return found.facts.get("results"), "whose labels it was never given"
+    return wording.leading(model)
+
+
+def _results(model: Model, results: Results | None, source: str, images: int, labelled: int) -> dict[str, Any]:
+    headline, tables = wording.headline(results, source), tables_of(results) if results else ()
+    return {
+        "version": __version__,
+        "today": date.today().isoformat(),
+        "images": images,
+        "labelled": labelled,
+        "kind": "volumes" if len(model.recipe.data.shape) == 4 else "images",
+        "backbones": [each.name for each in model.backbones],
+        "results": results,
+        "headline": headline,
+        "weighted": "training labels" in source and len({*model.data.weights}) > 1,
+        "charts": {name: _svg(figure) for name, figure in charts.of_results(results).items()},
+        "tables": {name: _url("text/csv", spreadsheets.as_csv([*each.columns], each.rows())) for name, each in tables},
+        "methods": wording.methods(model, images, labelled, headline),
+        "figure": wording.figure,
+        "unsure_below": UNSURE_BELOW,
+        "listed": _LISTED,
+    }
+
+
+def _map_names(model: Model, found: Findings) -> list[str]:
+    return cast(list[str], found.facts["map"].get("names", [*map(str, model.classes)]))
 
 
 def _map(found: Findings, thumbnails: np.ndarray) -> dict[str, Any]:
@@ -80,7 +130,8 @@ def _map(found: Findings, thumbnails: np.ndarray) -> dict[str, Any]:
 def _samples(model: Model) -> list[tuple[str, np.ndarray]]:
     """A title, and tiles of shape (decoders, samples, …)."""
     prep, decoders, rows = model.preprocessing, len(model.vaes), []
-    for seed, label in enumerate(model.classes[:_SAMPLED_CLASSES] or [None] * 3):
+    labels = model.task.kind_names(model.classes)[:_SAMPLED_CLASSES] if model.classes else [None] * 3
+    for seed, label in enumerate(labels):
         images = generation.sample(model, _SAMPLES * decoders, label, "both", prior=False, seed=seed)
         pictures = tiles_of(images, prep, _SAMPLE_SIDE)
         rows.append(("" if label is None else str(label), pictures.reshape(decoders, _SAMPLES, *pictures.shape[1:])))
@@ -88,9 +139,8 @@ def _samples(model: Model) -> list[tuple[str, np.ndarray]]:
 
 
 def _svg(figure: Figure) -> str:
-    content = io.BytesIO()
-    # The browser draws the text, so it is no matter if Matplotlib's own font lacks a letter.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "evae"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+    return _url("image/svg+xml", charts.as_svg(figure))
+
+
+def _url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -2,16 +2,18 @@
 
 import io
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from evae.data.dataset import UNLABELLED, Dataset
+from evae.data.dataset import Dataset
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
-from evae.data.thumbnails import tiles
+from evae.data.targets import NO_FINDING, Targets
+from evae.data.thumbnails import tiles, with_heat
 from evae.errors import EvaeError
 from evae.report import captions
 from evae.report.files import Output
@@ -80,9 +82,7 @@ def write_interpolation(out: Output, rows: np.ndarray, prep: Preprocessing) -> N
 def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_rows: int = 24) -> Image.Image:
     """A row for each class and one for the unlabelled images, as the networks get them."""
     strips, random = [], np.random.default_rng(0)
-    names = dict(enumerate(data.classes[:most_rows])) | {UNLABELLED: "unlabelled"}
-    for label, name in names.items():
-        members = data.labels == label
+    for name, members in [*_kinds(data.targets)[:most_rows], ("unlabelled", ~data.targets.known)]:
         rows = np.sort(random.permutation(np.flatnonzero(members & data.showable))[:columns])
         if members.any():
             shown = rows if len(rows) else np.flatnonzero(members)[:1]
@@ -95,6 +95,37 @@ def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_ro
         captions.draw(ImageDraw.Draw(sheet), (_GAP, number * height + 2), caption)
         sheet.paste(strip, (0, number * height + line))
     return sheet
+
+
+def _kinds(targets: Targets) -> list[tuple[Any, np.ndarray]]:
+    """Each class, finding or range of numbers, with a mask of its images."""
+    if targets.task == "multilabel":
+        present = targets.values == 1
+        return [*zip(targets.names, present.T, strict=True), (NO_FINDING, targets.known & ~present.any(1))]
+    masks = [targets.strata == each for each in range(min(targets.strata.max() + 1, 100))]
+    if targets.has_classes:
+        return [*zip(targets.names, masks, strict=False)]
+    return [(f"{targets.values[mask].min():g} to {targets.values[mask].max():g}", mask) for mask in masks]
+
+
+def write_heat_maps(folder: Output, data: Dataset, maps: np.ndarray, prep: Preprocessing) -> None:
+    """A picture for each image, named by its id; and for a volume its map as NIfTI too."""
+    for row, file in enumerate(heat_map_files(folder, data)):
+        image = data.channels_last[row : row + 1]
+        shown = image if data.showable[row] else np.full_like(image, prep.low)
+        heat = with_heat(shown, maps[row : row + 1], prep.low, prep.high)
+        plain = [np.broadcast_to(tiles(shown, prep.low, prep.high), heat.shape)] if maps.ndim == 3 else []
+        write_picture(file, grid(np.concatenate([*plain, heat]), 1 + len(plain)))
+        if maps.ndim == 4:
+            from evae.data.io.formats import nifti
+
+            replace(file, path=file.path.with_suffix(".nii.gz")).write(
+                nifti.encode(maps[row : row + 1], prep.reading.spacing, file.mark)
+            )
+
+
+def heat_map_files(folder: Output, data: Dataset) -> list[Output]:
+    return [(folder / f"{id}.png").check() for id in data.ids]
 
 
 def _write_together(out: Output, rows: np.ndarray, prep: Preprocessing, columns: int | None) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from evae.data.names import FORMULA_STARTS, as_number
 from evae.data.sheets.tables import WORKBOOKS, read_tables
+from evae.data.targets import NO_FINDING
 from evae.errors import EvaeError
 from evae.report.files import Output
 
@@ -63,17 +65,32 @@ def _as_workbook(header: Row, rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def _is_prediction(header: Row, row: Row) -> bool:
-    """Its label is still the class that has its confidence."""
-    best = [name[2:] for name, value in zip(header[4:], row[4:], strict=False) if value == row[2]]
-    return row[1].startswith("unreadable: ") or row[1] in best or row[1].removeprefix("'") in best
+    """Its label still goes with its confidence, or its value with its interval."""
+    if row[1].startswith("unreadable: "):
+        return True
+    if header[1] == "value":
+        return math.isclose(
+            2 * float(row[1]), float(row[2]) + float(row[3]), abs_tol=1e-5 * max(abs(float(each)) for each in row[2:4])
+        )
+    label, confidence = row[1].removeprefix("'"), float(row[2])
+    chances = {name[2:]: float(value) for name, value in zip(header[4:], row[4:], strict=True) if name.startswith("p_")}
+    if confidence in (chances.get(row[1]), chances.get(label)):
+        return True
+    named = {*label.split("|")} - {NO_FINDING}
+    least = min(chance if name in named else 1 - chance for name, chance in chances.items())
+    return named <= chances.keys() and abs(sum(chances.values()) - 1) > 1e-6 and abs(least - confidence) < 2e-6
 
 
 # For each kind of table: its header, and whether a row is as evae wrote it.
 _KINDS: dict[str, tuple[str, Callable[[Row, Row], bool]]] = {
-    "predictions": (r"id\0label\0confidence\0unsure(\0p_[^\0]*)+", _is_prediction),
+    "predictions": (
+        r"id\0(label\0confidence\0unsure(\0p_[^\0]*)+|value\0low\0high)(\0images\0first_image)?",
+        _is_prediction,
+    ),
     "outliers": (r"id\0score\0reason", lambda header, row: True),
+    "results": (r"(measure\0value\0low\0high|(class|value)\0.*_high)", lambda header, row: True),
     "embeddings": (r"id(\0z\d+)+", lambda header, row: True),
-    "suggestions": (r"id\0label", lambda header, row: not row[1].strip()),
+    "suggestions": (r"id\0label(\0picked)?", lambda header, row: not row[1].strip()),
 }
 
 

@@ -1,6 +1,6 @@
 """Least squares on a frozen representation, with the unlabelled images beside the labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor
 PSEUDO_WEIGHT = 4  # All pseudo-labels together weigh as much as the labels, times this.
 ROUNDS = 5
 _PENALTY = 1.0
+_PENALTIES = torch.logspace(-1.5, 1.5, 13)
+_SHARPNESS = 3.0
 _PSEUDO_PENALTY = 1e-3  # For each unit of weight.
 _FAIRNESS_AXES, _UNFAIR = 16, 32.0  # The 99th percentile of χ² with so many degrees of freedom.
 
@@ -39,6 +41,35 @@ class Ridge:
         """The weights, and the weighted sums of the rows that they were solved for."""
         sums = self.labelled.T @ targets + PSEUDO_WEIGHT * len(self.labelled) / len(self.pool) * self.pool.T @ pseudo
         return _solve(self._pseudo_root, sums), sums
+
+    def of(self, rows: Tensor) -> "Ridge":
+        """With only these labels."""
+        return self if rows.all() else replace(self, labelled=self.labelled[rows], targets=self.targets[rows])
+
+    @cached_property
+    def _spectrum(self) -> tuple[Tensor, Tensor, Tensor]:
+        return torch.linalg.svd(self.labelled - self.labelled.mean(0), full_matrices=False)  # type: ignore[no-any-return]
+
+    def regression(self, values: Tensor, *, self_trains: bool, binary: bool = False) -> Tensor:
+        """Weights and then the intercept, (d + 1, 1), at the penalty with the least leave-one-out error.
+
+        Self-training rounds `binary` answers, so that they draw the boundary away from the unlabelled images.
+        """
+        if len(values) < 2:
+            return torch.zeros(self.pool.shape[1] + 1, 1)
+        (left, spreads, right), mean = self._spectrum, values.mean()
+        projected, shrunk = left.T @ (values - mean), spreads.square() / (spreads.square() + _PENALTIES[:, None])
+        leverages = shrunk @ left.square().T + 1 / len(values)
+        best = ((values - mean - (shrunk * projected) @ left.T) / (1 - leverages)).square().mean(1).argmin()
+        weights = right.T @ (projected * spreads / (spreads.square() + _PENALTIES[best]))
+        if self_trains and binary and (scale := (self.pool @ weights).std(correction=0)) > 0:
+            alone = weights
+            for _ in range(ROUNDS):
+                scores = self.pool @ weights
+                pseudo = (_SHARPNESS * (scores - scores.quantile(1 - mean)) / scores.std(correction=0)).sigmoid()
+                weights = self.with_pseudo_labels((values - mean)[:, None], (pseudo - pseudo.mean())[:, None])[0][:, 0]
+            weights = (alone + weights * scale / (self.pool @ weights).std(correction=0).clamp(min=1e-9)) / 2
+        return torch.cat([weights, (mean - self.labelled.mean(0) @ weights)[None]])[:, None]
 
     def labels_are_fair(self) -> bool:
         """Whether the labelled images may be a random sample of the pool, by Hotelling's test on its main axes."""

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from evae.data.dataset import Targets
 from evae.data.holdout import Holdout
-from evae.data.images import Inputs, moved
+from evae.data.images import Inputs, as_tensor, moved
 from evae.data.statistics import sampled
+from evae.data.targets import Targets
 from evae.training.stages import Batch, HeldOut, Stage
 
 
@@ -41,7 +40,7 @@ class TrainingData:
     holdout: Holdout
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return moved(torch.from_numpy(array), self.inputs.images.device)
+        return moved(as_tensor(array), self.inputs.images.device)
 
     def held_out(self, step: int) -> HeldOut:
         def batches() -> Iterator[Tensor]:
@@ -49,7 +48,7 @@ class TrainingData:
 
         def every_label() -> tuple[Tensor, Tensor]:
             rows = sampled(np.flatnonzero(self.targets.known), self.inputs.images.array, 0)
-            return self.inputs[rows][0], self.tensor(self.targets.values[rows])
+            return self.inputs[rows][0], self.tensor(self.targets.strata[rows])
 
         labels = self.tensor(self.targets.values[self.holdout.rows])
         return HeldOut(step, batches, labels, self.tensor(self.holdout.groups), every_label)

@@ -1,19 +1,25 @@
 """A linear head on a frozen representation, fitted, chosen and calibrated by grouped cross-validation."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from evae.data.dataset import Targets
+from evae.analysis.metrics import members
 from evae.data.holdout import FEWEST
-from evae.tasks import Task
+from evae.data.images import as_tensor
+from evae.data.targets import Targets
+from evae.tasks import Task, bags
 from evae.tasks.ridge import Ridge
+from evae.tasks.task import Operating
 from evae.training.validation import Validation
 
 _FOLDS = 10
+_FEWEST_BAGS, _BACKGROUNDS = 16, 3  # Of the commonest classes, so many are tried as the background.
+_CLEAR_LEAD = 0.05
 _POOL, _POOL_VALUES = 20_000, 2**25  # Images, and their pseudo-labels' values.
 _SCORED, _SCORED_VALUES = 5000, 2**22  # Past so many labels or their outputs, further folds would add little.
 
@@ -24,47 +30,107 @@ class Folds:
     scored: list[np.ndarray]  # The labelled rows of each fold.
 
     @classmethod
-    def of(cls, targets: Targets, units: np.ndarray, seed: int) -> "Folds":
+    def of(cls, targets: Targets, units: np.ndarray, seed: int, count: int = _FOLDS) -> "Folds":
         """Groups are dealt out in the order of their targets, so that each fold gets its share of each."""
         rows = np.random.default_rng((seed, 5)).permutation(np.flatnonzero(targets.known))
         _, first, members = np.unique(units[rows], return_index=True, return_inverse=True)
         if len(rows) < FEWEST or len(first) < 2:
             return cls(units, [])
-        turn = np.argsort(np.lexsort((first, targets.strata[rows[first]]))) % _FOLDS
-        folds = [np.sort(rows[turn[members] == fold]) for fold in range(min(_FOLDS, len(first)))]
-        before = np.cumsum([0, *map(len, folds[:-1])])
-        return cls(units, folds[: (before < min(_SCORED, _SCORED_VALUES // len(targets.names))).sum()])
+        turn = np.argsort(np.lexsort((first, targets.strata[rows[first]]))) % count
+        folds = [np.sort(rows[turn[members] == fold]) for fold in range(min(count, len(first)))]
+        return cls(units, folds)
+
+    def first(self, outputs: int) -> "Folds":
+        """As many as are worth scoring."""
+        before = np.cumsum([0, *map(len, self.scored[:-1])])
+        return replace(self, scored=self.scored[: (before < min(_SCORED, _SCORED_VALUES // max(1, outputs))).sum()])
 
     @property
     def rows(self) -> np.ndarray:
         return np.concatenate([np.arange(0), *self.scored])
 
 
-def linear_head(task: Task, z: Tensor, targets: Targets, folds: Folds, self_trains: bool, record: Validation | None
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """Its weights and bias, for the task's calibrated logits. `record` gets the out-of-fold predictions."""
-    values, labelled = torch.from_numpy(targets.values), np.flatnonzero(targets.known)
-    pool = torch.randperm(len(z))[: min(_POOL, _POOL_VALUES // task.outputs)].numpy()
-    gram = z[pool].T @ z[pool]
+@dataclass(frozen=True)
+class Head:
+    """From a representation to the task's calibrated logits."""
 
-    def candidates(barred: np.ndarray) -> Tensor:
-        """From labels only and from all images, (2, d + 1, scores), without the groups of the `barred` rows."""
-        away = np.isin(folds.units, folds.units[barred])
-        rows, gone = labelled[~away[labelled]], z[pool[away[pool]]]
-        usable = z[pool[~away[pool]]]
-        problem = Ridge(z[rows], values[rows], usable, (gram - gone.T @ gone) / len(usable))
-        alone = task.linear(problem, self_trains=False)
-        return torch.stack([alone, task.linear(problem, self_trains=True) if self_trains else alone])
+    weight: Tensor  # (outputs, d)
+    bias: Tensor
+    unseen: Tensor  # The out-of-fold probabilities.
+    background: int | None = None  # The class of the images that show nothing, where labels are whole groups'.
 
-    heads, unseen = candidates(np.arange(0)), values[folds.rows]
-    parts = [pad(z[rows], (0, 1), value=1) @ candidates(rows) for rows in folds.scored]
-    scores = torch.cat([heads[:, :0], *parts], 1)
-    maps = [task.calibration(each, unseen) for each in scores]
-    chosen = 1
-    if record is not None:
-        logits = torch.stack([each @ weight + bias for each, (weight, bias) in zip(scores, maps, strict=True)])
-        record.probabilities.copy_(torch.stack([*map(task.probabilities, logits)]))
-        record.choose(unseen, torch.from_numpy(folds.units[folds.rows]), contested=self_trains)
-        chosen = int(not record.labels_only_won)
-    head, bias = heads[chosen] @ maps[chosen][0], maps[chosen][1]
-    return head[:-1].T, head[-1] + bias
+
+class CrossValidation:
+    def __init__(self, task: Task, z: Tensor, targets: Targets, folds: Folds) -> None:
+        self.task, self.z, self.folds = task, z, folds
+        values, labelled = as_tensor(targets.values), np.flatnonzero(targets.known)
+        pool = torch.randperm(len(z))[: min(_POOL, _POOL_VALUES // task.outputs)].numpy()
+        gram, self.labels = z[pool].T @ z[pool], values[folds.rows]
+        self.groups = torch.from_numpy(folds.units[folds.rows]).unique(return_inverse=True)[1]
+
+        def without(barred: np.ndarray) -> tuple[Ridge, np.ndarray]:
+            """The problem without the groups of these rows, and the groups of the labels that are left."""
+            away = np.isin(folds.units, folds.units[barred])
+            rows, gone, usable = labelled[~away[labelled]], z[pool[away[pool]]], z[pool[~away[pool]]]
+            return Ridge(z[rows], values[rows], usable, (gram - gone.T @ gone) / len(usable)), folds.units[rows]
+
+        self.without = without
+
+    def best(self, self_trains: bool, record: Validation | None) -> Head:
+        """`record` gets the out-of-fold predictions from labels only and from all images, and chooses."""
+        task = self.task
+        heads = [
+            self._head(lambda problem, _: task.linear(problem, self_trains=each), task.calibration)  # noqa: B023
+            for each in (False, True)[: 1 + self_trains]
+        ]
+        if record is None:
+            return heads[-1]
+        record.probabilities.copy_(torch.stack([heads[0].unseen, heads[-1].unseen]))
+        record.choose(self.labels, self.groups, contested=self_trains)
+        head = heads[0 if record.labels_only_won else -1]
+        if self._are_bags():
+            counts = self.labels.bincount(minlength=task.outputs)
+            rival = max(map(self._of_bags, counts.argsort(descending=True)[:_BACKGROUNDS].tolist()), key=self._score)
+            if self._score(rival) > self._score(head) + _CLEAR_LEAD:
+                record.probabilities.copy_(rival.unseen)
+                record.choose(self.labels, self.groups, contested=False)
+                return rival
+        return head
+
+    def _head(
+        self, fit: Callable[[Ridge, np.ndarray], Tensor], calibration: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+    ) -> Head:
+        weights = fit(*self.without(np.arange(0)))
+        parts = [pad(self.z[rows], (0, 1), value=1) @ fit(*self.without(rows)) for rows in self.folds.scored]
+        scores = torch.cat([weights[:0], *parts])
+        matrix, bias = calibration(scores, self.labels)
+        weights = weights @ matrix
+        return Head(weights[:-1].T, weights[-1] + bias, self.task.probabilities(scores @ matrix + bias))
+
+    def _are_bags(self) -> bool:
+        """Whether there are enough groups, of several images each, that have one class throughout."""
+        count = int(self.groups.max()) + 1
+        if self.task.labels.task != "multiclass" or count < _FEWEST_BAGS or len(self.groups) < 2 * count:
+            return False
+        return bool((self._bag_labels()[self.groups] == self.labels).all())
+
+    def _bag_labels(self) -> Tensor:
+        return bags.highest(self.labels[:, None], self.groups)[:, 0]
+
+    def _of_bags(self, background: int) -> Head:
+        def fit(problem: Ridge, units: np.ndarray) -> Tensor:
+            groups = torch.from_numpy(units).unique(return_inverse=True)[1]
+            return bags.weights(problem, groups, self.task.outputs, background)
+
+        def calibration(scores: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+            return bags.calibration(bags.highest(scores, self.groups), self._bag_labels(), background)
+
+        return replace(self._head(fit, calibration), background=background)
+
+    def _score(self, head: Head) -> float:
+        """The headline, over whole groups."""
+        operating = Operating(background=head.background)
+        pooled = np.stack(
+            [self.task.pooled(head.unseen[rows].numpy(), operating) for rows in members(self.groups.numpy())]
+        )
+        return float(self.task.score(pooled, self._bag_labels().numpy(), np.ones((1, len(pooled))))[0])

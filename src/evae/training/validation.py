@@ -18,7 +18,8 @@ class Validation(nn.Module):
         super().__init__()
         self.task = task
         self.register_buffer("probabilities", torch.zeros(2, count, task.outputs))
-        for name, shape in (("labels", (count,)), ("groups", (count,)), ("outcome", ())):
+        self.register_buffer("labels", task.blank_targets(count))
+        for name, shape in (("groups", (count,)), ("outcome", ())):
             self.register_buffer(name, torch.zeros(shape, dtype=torch.long))
 
     @property

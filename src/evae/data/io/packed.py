@@ -15,7 +15,9 @@ from typing import IO
 import numpy as np
 
 from evae.data import axes, limits, storage
-from evae.data.dataset import UNLABELLED, Dataset, encode_labels, from_arrays
+from evae.data.conversion import as_task, is_one_hot
+from evae.data.dataset import Dataset, from_arrays
+from evae.data.targets import UNLABELLED, Targets, from_array
 from evae.errors import EvaeError, some
 
 Parts = dict[str, tuple[np.ndarray, np.ndarray | None]]  # Split → images and labels.
@@ -34,14 +36,14 @@ _CIFAR_RECORD = 1 + 3 * 32 * 32
 _BEST_COMPRESSION = 1032  # Deflate cannot do better, so a header that claims more is false.
 
 
-def read_packed(path: Path) -> Dataset | None:
+def read_packed(path: Path, task: str) -> Dataset | None:
     """None if `path` is not one of these formats."""
     if path.suffix.lower() == ".npy":
         with _reading(path):
             return assemble({"train": (np.lib.format.open_memmap(path, "r"), None)})
     if path.suffix.lower() == ".npz":
         with _reading(path):
-            return assemble(_npz(path))
+            return assemble(_npz(path), task)
     if (path / "cifar-10-batches-bin").is_dir():
         path = path / "cifar-10-batches-bin"
     files = [path] if path.is_file() else sorted([*path.glob("*idx[34]-*"), *path.glob("*batch*.bin")])
@@ -53,29 +55,49 @@ def read_packed(path: Path) -> Dataset | None:
     return None
 
 
-def assemble(parts: Parts) -> Dataset:
+def assemble(parts: Parts, task: str = "auto") -> Dataset:
     """One data set, in which each split numbers its rows from 0."""
-    sets = [from_arrays(images, labels) for images, labels in parts.values()]
+    sets = [from_arrays(images) for images, _ in parts.values()]
     if len({data.images.shape[1:] for data in sets}) > 1:
         raise EvaeError(f"The splits' images differ in shape: {some(data.images.shape[1:] for data in sets)}.")
-    names = [np.array([*data.classes, UNLABELLED], object)[data.labels] for data in sets]
-    labels, classes = encode_labels(np.concatenate(names))
+    targets = _targets(parts, task)
     images = storage.concatenate([data.images for data in sets])
     if axes.channel_axis(images.shape) == 1:
         images = axes.channels_last(images)
     if len(sets) == 1:
         split = next(iter(parts))
-        return replace(sets[0], images=images, splits=None if split == "train" else np.full(len(images), split))
+        return replace(
+            sets[0], images=images, splits=None if split == "train" else np.full(len(images), split)
+        ).with_targets(targets)
     return Dataset(
         images,
         [f"{split}/{id}" for split, data in zip(parts, sets, strict=True) for id in data.ids],
-        labels,
-        classes,
+        targets.values,
+        targets.names,
+        task=targets.task,
         splits=np.repeat(list(parts), [len(data) for data in sets]),
         skipped={
             f"{split}/{id}": why for split, data in zip(parts, sets, strict=True) for id, why in data.skipped.items()
         },
     )
+
+
+def _targets(parts: Parts, task: str) -> Targets:
+    """Fractions are numbers to predict, and one-hot rows are classes."""
+    given = [labels for _, labels in parts.values() if labels is not None]
+    for images, labels in parts.values():
+        if labels is not None and labels.shape[:1] != images.shape[:1]:
+            raise EvaeError(
+                f"There are {len(images):,} images but {labels.size:,} labels. Use -1 for an unlabelled image."
+            )
+    given = [each.reshape(len(each), -1) for each in given]
+    if task == "auto" and any(each.dtype.kind == "f" and (each % 1 > 0).any() for each in given):
+        task = "regression"
+    blank, width = np.nan if task == "regression" else UNLABELLED, given[0].shape[1] if given else 1
+    rows = [np.full((len(x), width), blank) if y is None else given.pop(0) for x, y in parts.values()]
+    targets = from_array(np.concatenate(rows), task)
+    one_hot = task == "auto" and targets.task == "multilabel" and is_one_hot(targets)
+    return as_task(targets, "multiclass") if one_hot else targets
 
 
 @contextmanager

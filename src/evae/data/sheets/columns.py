@@ -24,8 +24,10 @@ class Wanted:
     """The columns that the user named."""
 
     id: str | None = None
-    label: str | None = None
+    labels: tuple[str, ...] = ()
     group: str | None = None
+    task: str = "auto"
+    blanks_negative: bool = False
     optional: bool = False  # Whether a sheet may lack them.
 
 
@@ -39,6 +41,9 @@ class Columns:
     labels: list[str] | None
     groups: dict[str, list[str]]  # By the column's title.
     splits: list[str] | None
+    title: str  # Of the labels,
+    task: str | None  # and what they call for, unless there are none.
+    others: dict[str, list[str]] = field(compare=False)
     notes: list[str] = field(compare=False)
 
 
@@ -64,7 +69,7 @@ def read_columns(path: Path, wanted: Wanted, ways: Sequence[Names]) -> Columns:
 
 
 def _with_header(rows: Rows, wanted: Wanted, ways: Sequence[Names]) -> Table | None:
-    given = {title_key(name) for name in (wanted.id, wanted.label, wanted.group) if name}
+    given = {title_key(name) for name in (wanted.id, *wanted.labels, wanted.group) if name}
     width = max(map(len, rows.values()), default=0)
     header, start, best = None, 0, 0
     for line, row in list(rows.items())[:_HEADER_WITHIN]:
@@ -93,9 +98,10 @@ def _with_header(rows: Rows, wanted: Wanted, ways: Sequence[Names]) -> Table | N
 
 
 def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
-    id, label, group = (table.named(name, wanted.optional) for name in (wanted.id, wanted.label, wanted.group))
+    id, group, *given = (table.named(name, wanted.optional) for name in (wanted.id, wanted.group, *wanted.labels))
+    asked = [position for position in dict.fromkeys(given) if position is not None]
     used = [position for position in range(len(table.header)) if any(map(str.strip, table.cells(position)))]
-    labels = [label] if label is not None else [p for p in table.like(targets.TITLE) if p != group]
+    labels = asked or [p for p in table.like(targets.TITLE) if p != group]
     split, notes = split_column.choose(table, [p for p in used if p not in (id, *labels)])
     patients = [p for p in table.like(_PATIENT) if p in used and p not in labels]
     groups = [group] if group is not None else patients if wanted.group is None else []
@@ -109,9 +115,11 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
     labels = labels or [
         p for p in used if p not in (id, split, *groups, *titled, *patients) and table.header[p].strip()
     ]
-    if len(labels) > 1:
-        targets.check_not_one_hot(table, labels)
-        raise table.ask("label", labels)
+    if len(labels) > 1 and not asked:
+        flags = [p for p in labels if targets.is_flags(table, p)]
+        if flags != labels and not (flags and wanted.task == "multilabel"):
+            raise table.ask("label", labels)
+        labels = flags
     if not labels and not groups and split is None:
         raise EvaeError(f"there is no column of labels, only: {some(table.header)}.")
     for line, row in table.rows.items():
@@ -122,8 +130,17 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
         named = {title: cells for title, cells in named.items() if len(set(cells) - {""}) > 1}
         notes += [f"The column {title!r} is taken as the group. Name another with --group." for title in named]
     ids, splits = (None if p is None else table.cells(p) for p in (id, split))
-    texts = targets.labels_in(table, labels[0]) if labels else None
-    return Columns(list(table.rows), ids, names, texts, named, splits, notes)
+    texts, task, title = None, None, table.header[labels[0]] if labels else ""
+    if labels:
+        flagged = len(labels) > 1 or (wanted.task == "multilabel" and targets.is_flags(table, labels[0]))
+        texts = (
+            targets.findings_in(table, labels, wanted.blanks_negative)
+            if flagged
+            else targets.labels_in(table, labels[0])
+        )
+        task = targets.task_of(title, texts, flags=flagged) if wanted.task == "auto" else wanted.task
+    others = {table.header[p].strip(): table.cells(p) for p in used if p not in (id, split, *labels)}
+    return Columns(list(table.rows), ids, names, texts, named, splits, title, task, others, notes)
 
 
 def _group_names(cells: list[str]) -> list[str]:

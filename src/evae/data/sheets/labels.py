@@ -8,7 +8,8 @@ import numpy as np
 
 from evae.data import groups, splits
 from evae.data.dataset import Dataset
-from evae.data.names import classes_from_text, folded
+from evae.data.names import folded
+from evae.data.sheets import targets
 from evae.data.sheets.columns import Columns, Wanted, read_columns
 from evae.data.sheets.matching import Match, Names, only
 from evae.errors import EvaeError, some
@@ -49,6 +50,8 @@ def apply_sheets(
     sheets = []
     for number, path in enumerate(paths):
         columns = read_columns(path, replace(wanted, optional=number > 0), ways)
+        if columns.task in ("multilabel", "regression"):  # A few more labels cannot show by themselves what they are.
+            wanted = replace(wanted, task=columns.task)
         names = columns.names or ways[0]
         found, unmatched = _matched(columns, names, path)
         if not found:
@@ -63,9 +66,21 @@ def apply_sheets(
         data = data.noting(*columns.notes)
         sheets.append(_Sheet(path, columns, found, names.rows))
     if (texts := _spread(sheets, "labels", lambda columns: columns.labels, data.ids)) is not None:
-        labels, classes, notes = classes_from_text(texts)
-        data = replace(data, labels=labels, classes=classes).noting(*notes)
-    return data, _annotations(sheets, data.ids)
+        title = next(sheet.columns.title for sheet in sheets if sheet.columns.labels is not None)
+        found_targets, notes = targets.from_text(texts, wanted.task, title)
+        data = data.with_targets(found_targets).noting(*notes)
+    return replace(data, columns=_other_columns(sheets, len(data))), _annotations(sheets, data.ids)
+
+
+def _other_columns(sheets: list[_Sheet], count: int) -> dict[str, np.ndarray]:
+    """Where rows disagree, the last one holds."""
+    found: dict[str, np.ndarray] = {}
+    for sheet in sheets:
+        rows = [row for name in sheet.names.values() for row in sheet.rows[name]]
+        entries = [entry for entry, name in sheet.names.items() for _ in sheet.rows[name]]
+        for title, cells in sheet.columns.others.items():
+            found.setdefault(title, np.full(count, "", object))[rows] = np.array(cells, object)[entries]
+    return found
 
 
 def _annotations(sheets: list[_Sheet], ids: list[str]) -> Annotations:

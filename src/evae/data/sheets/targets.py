@@ -1,17 +1,19 @@
-"""A column's cells as labels, and the refusal of those that are not one class for each image."""
+"""A sheet's columns as labels, and which task they call for."""
 
 import re
 from collections.abc import Sequence
 
-from evae.data.names import as_number, folded
+from evae.data import conversion
+from evae.data.names import classes_from_text, folded
 from evae.data.sheets.tables import Table
-from evae.errors import EvaeError
+from evae.data.targets import NO_FINDING, Targets
+from evae.errors import EvaeError, some
 
 TITLE = re.compile(r"(label|class|diagnosis|category|target|finding|dx)(s|es)?(name|label|id)?s?")
 _CLASS_TITLE = re.compile(r"(label|class|category|diagnosis|dx|code|icd).*")
 _UNKNOWN = re.compile(r"n/a|n\.a\.|\?+|(un|not[ _]?|no[ _]?)label(l?ed)?|nan|<na>|null")
 _FORMULA_ERROR = re.compile(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
-_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+_FLAGS = {"1": 1, "true": 1, "0": 0, "false": 0, "-1": -1, "": None}
 _MOST_NUMBERS = 20
 
 
@@ -24,37 +26,63 @@ def labels_in(table: Table, column: int) -> list[str]:
             raise EvaeError(f"the label on line {line} runs over several rows. Look for a quotation mark left open.")
         if "#" in cell and _FORMULA_ERROR.fullmatch(cell.strip()):
             raise EvaeError(f"the label on line {line} is the spreadsheet error {cell}. Mend it, or empty the cell.")
-    known = {cell: key for cell, key in distinct.items() if key and not _UNKNOWN.fullmatch(key)}
-    labels = [cell if cell in known else "" for cell in cells]
-    _check_classes(table.header[column], set(known.values()), sum(map(bool, labels)))
-    return labels
+    known = {cell for cell, key in distinct.items() if key and not _UNKNOWN.fullmatch(key)}
+    return [cell if cell in known else "" for cell in cells]
 
 
-def _check_classes(title: str, values: set[str], count: int) -> None:
-    lists = [parts for value in values if len(parts := [*map(str.strip, re.split("[|;]", value))]) > 1]
-    named = [part for parts in lists for part in parts if part]
+def is_flags(table: Table, column: int) -> bool:
+    return {*map(folded, set(labels_in(table, column)))} <= set(_FLAGS)
+
+
+def findings_in(table: Table, columns: Sequence[int], blanks_negative: bool) -> list[str]:
+    """Columns of 0 and 1, as the text that one column would have."""
+    if others := [table.header[column] for column in columns if not is_flags(table, column)]:
+        raise EvaeError(f"several columns of labels must each hold 0 and 1, but {some(map(repr, others))} does not.")
+    names = [re.sub("[|;]", "/", table.header[column].strip()) for column in columns]
+    rows, texts = [*zip(*(labels_in(table, column) for column in columns), strict=True)], {}
+    for cells in set(rows):
+        flags = dict(zip(names, (_FLAGS[folded(cell)] for cell in cells), strict=True))
+        none = any(flag == 1 for name, flag in flags.items() if conversion.is_no_finding(name))
+        blank = 0 if blanks_negative or none else -1
+        stated = {name: blank if flag is None else flag for name, flag in flags.items()}
+        stated = {name: flag for name, flag in stated.items() if not conversion.is_no_finding(name)}
+        parts = [conversion.UNKNOWN_MARK * (flag < 0) + name for name, flag in stated.items() if flag]
+        texts[cells] = ("|".join(parts) or NO_FINDING) if max(stated.values(), default=-1) >= 0 else ""
+    return [texts[cells] for cells in rows]
+
+
+def task_of(title: str, cells: list[str], *, flags: bool) -> str:
+    """Where a sheet's labels leave it open, that is an error."""
+    values, count = {*map(folded, set(cells))} - {""}, sum(map(bool, cells))
+    if flags:
+        one_hot = not any("|" in cell or conversion.UNKNOWN_MARK in cell or cell == NO_FINDING for cell in set(cells))
+        return "multiclass" if one_hot else "multilabel"
+    named = [part for value in values if len(parts := conversion.parts_of(value)) > 1 for part in parts]
     if values.intersection(named) or len(set(named)) < len(named):
-        raise EvaeError(
-            f"the column {title!r} lists several findings for one image, as in {'|'.join(min(lists))!r}, and evae "
-            "learns one class for each. Make a column for one finding, and name it with --label-column."
-        )
-    numbers = [as_number(value.replace(",", ".") if _DECIMAL_COMMA.fullmatch(value) else value) for value in values]
-    if None in numbers or len(values) < 5:
-        return
+        return "multilabel"
+    numbers = [*map(conversion.number_in, values)]
+    words = [value for value, number in zip(values, numbers, strict=True) if number is None]
+    if len(values) < 5 or 10 * len(words) > len(values):
+        return "multiclass"
     fractions, seldom = any(number % 1 for number in numbers if number), 2 * len(values) > count
-    coded = bool(_CLASS_TITLE.fullmatch(folded(title)))
-    if (fractions and seldom) or (not coded and (len(values) > _MOST_NUMBERS or (seldom and len(values) > 10))):
+    many = not _CLASS_TITLE.fullmatch(folded(title)) and (len(values) > _MOST_NUMBERS or (seldom and len(values) > 10))
+    if fractions and (seldom or many):
+        return "regression"
+    if many:
         raise EvaeError(
-            f"the column {title!r} holds {len(values):,} different numbers, and evae learns classes, not regression. "
-            "Sort them into a few ranges; or, if they are the codes of classes, call the column `class`."
+            f"the column {title!r} holds {len(values):,} different numbers. Are they measurements, grades or the codes "
+            "of classes? Say so with --task regression, ordinal or multiclass."
         )
+    return "multiclass"
 
 
-def check_not_one_hot(table: Table, columns: Sequence[int]) -> None:
-    flags = [column for column in columns if {*map(folded, set(table.cells(column)))} <= {"0", "1", "-1", ""}]
-    if len(flags) == len(columns):
-        raise EvaeError(
-            f"{len(flags)} columns hold 0 and 1, as one-hot labels or several findings do, and evae reads one column "
-            f"of classes. Add one that names each image's class, or choose one such as {table.header[flags[0]]!r} with "
-            "--label-column."
-        )
+def from_text(texts: list[str], task: str, title: str) -> tuple[Targets, list[str]]:
+    """Also returns notes."""
+    if task == "multilabel":
+        return conversion.findings_from_text(texts), []
+    if task == "regression":
+        return conversion.numbers_from_text(texts, title.strip() or "value"), []
+    if any(conversion.UNKNOWN_MARK in text for text in set(texts)):
+        raise EvaeError(f"Some findings are unknown, which does not fit the task {task}.")
+    labels, classes, notes = classes_from_text(texts)
+    return Targets(labels, classes), notes

@@ -1,0 +1,61 @@
+"""What to expect on new images, from a run's predictions for labels that it had not seen."""
+
+import numpy as np
+
+from evae.analysis import intervals, shortcuts
+from evae.analysis.intervals import Sample
+from evae.analysis.label_choice import PICKED, shuffled
+from evae.analysis.metrics import Results
+from evae.data.dataset import Dataset
+from evae.data.holdout import independent_units
+from evae.data.images import Inputs
+from evae.inference.evaluation import Predictions
+from evae.inference.model import Model
+from evae.progress import log
+
+_COMPARED_VALUES = 2**21  # Of the images whose margins the labelled ones' are compared with.
+
+
+def complete(model: Model, data: Dataset, inputs: Inputs) -> None:
+    """Once the model has scored its labels: their weights, its operating point, and what else predicts them."""
+    if model.data.weights or (found := _as_scored(model)) is None:
+        return
+    count = len(data) if model.recipe.views else max(200, _COMPARED_VALUES // model.recipe.data.pixels)
+    others = (order := shuffled(len(data)))[~data.targets.known[order]][:count]
+    margins = model.task.margin(model.probabilities(inputs, others)) if len(others) else np.empty(0)
+    share = data.targets.known.mean()
+    weights = intervals.post_stratified(model.task.margin(found.probabilities), margins, float(share))
+    model.data.weights = (weights / weights.mean()).round(4).tolist()
+    model.operating = model.task.operating(found.probabilities, found.targets, model.operating)
+    if data.targets.has_classes and model.operating.background is None:
+        right, known = model.task.misses(found.probabilities, found.targets) == 0, data.targets.known
+        columns = {title: cells[known] for title, cells in data.columns.items() if title != PICKED}
+        warnings = shortcuts.warnings(columns, data.labels[known], independent_units(data)[known], right, found.targets)
+        for warning in warnings:
+            log.warning(warning)
+        model.data.shortcuts = warnings
+
+
+def unseen(model: Model, *, labels_only: bool = False) -> Predictions | None:
+    """Out of fold or held out, and of whole groups where the labels are theirs."""
+    found = _as_scored(model, labels_only)
+    return found.per_group() if found and model.operating.background is not None else found
+
+
+def results(model: Model) -> Results | None:
+    found = unseen(model)
+    return found.results(plots=True) if found else None
+
+
+def estimate(model: Model) -> dict[str, tuple[float, float, float]]:
+    found = results(model) or {}
+    return {name: (value, *found[f"{name}_interval"]) for name, value in found.items() if found.get(f"{name}_interval")}
+
+
+def _as_scored(model: Model, labels_only: bool = False) -> Predictions | None:
+    if (record := model.selection) is None:
+        return None
+    scored = record.probabilities[0] if labels_only else record.calibrated(record.of_winner())
+    probabilities, labels, groups = (each.cpu().numpy() for each in (scored, record.labels, record.groups))
+    sample = Sample.of(groups, np.array(model.data.weights) if model.data.weights else None)
+    return Predictions(model.task, model.operating, [*map(str, model.classes)], probabilities, labels, sample)
