@@ -77,7 +77,7 @@ def test_from_suggestions_to_a_better_run(run_cli, tmp_path):
     sheet = read_csv(tmp_path / "next.csv")
     numbers = [int(row["id"].removeprefix("'=").removesuffix(".png")) for row in sheet]
     assert len(sheet) == 9 and not {0, 1, 3, 4, 6, 7, 9, 10} & {*numbers}
-    assert all(row == {"id": row["id"], "label": ""} for row in sheet)
+    assert {(row["label"], row["picked"]) for row in sheet} == {("", "model"), ("", "random")}
     filled = "id,label\n" + "".join(f"{row['id']},{'abc'[Y[n]]}\n" for row, n in zip(sheet, numbers, strict=True))
     (tmp_path / "next.csv").write_text(filled)
     assert "filled in" in run_cli("suggest", "run", *source, "--out", "next.csv", fails=True)

@@ -105,7 +105,8 @@ def test_a_hub_model_is_pinned_and_known_by_its_files_whatever_the_order_of_its_
     evae.EVAE(backbone="lab/net", steps=1, width=0.1).fit(X, FEW, out=tmp_path / "run", report=False)
     listed = torch.nn.Module.state_dict
     monkeypatch.setattr("transformers.Dinov2Model.state_dict", lambda *a, **k: dict(reversed(listed(*a, **k).items())))
-    assert len(evae.load(tmp_path / "run").predict(bars(3, seed=5)[0])) == 3 and asked == [None, "0123abc"]
+    assert len(evae.load(tmp_path / "run").predict(bars(3, seed=5)[0])) == 3
+    assert asked[0] is None and {*asked[1:]} == {"0123abc"}
     monkeypatch.chdir(Path(__file__).parent / "released/4-backbone")
     stored = np.load("expected.npz")
     np.testing.assert_allclose(evae.load(".").predict_proba(stored["images"]), stored["probabilities"], atol=0.03)

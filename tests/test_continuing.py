@@ -73,7 +73,7 @@ def test_a_sheet_may_spell_an_earlier_class_differently(two_classes, tmp_path):
     np.save(tmp_path / "x.npy", X)
     (tmp_path / "new.csv").write_text("id,label\n147,LEVEL\n149,-1\n")
     model = evae.EVAE(steps=3).fit(evae.read(tmp_path / "x.npy", labels=tmp_path / "new.csv"), init=two_classes)
-    assert model.classes_.tolist() == ["-1", "LEVEL", "upright"] and model.module_.recipe.data.label_counts == (
+    assert model.classes_.tolist() == ["-1", "LEVEL", "upright"] and model.module_.recipe.data.labels.counts == (
         1,
         16,
         15,

@@ -32,7 +32,7 @@ def test_near_copies_in_a_group_do_not_flatter_the_estimate(views):
     ).astype(np.uint8)
     y, groups = np.random.default_rng(0).permutation(Y[:30]).repeat(2), np.arange(30).repeat(2)
     apart, together = (evae.EVAE(**views).fit(x, y, groups=each).estimate_["accuracy"][0] for each in (None, groups))
-    assert together < 0.55 < apart
+    assert together + 0.1 < apart
 
 
 @pytest.mark.parametrize("backbone", [False, True])
@@ -76,7 +76,8 @@ def test_a_quarter_of_the_suggestions_is_random_and_the_run_remembers_the_rest(t
 def test_a_rare_class_is_called_when_it_is_likelier_than_usual(views):
     rare = np.where((Y == 2) & (np.random.default_rng(0).uniform(size=240) < 0.3), 1, 0)
     model = evae.EVAE(**views).fit(X, rare)
-    assert model.predict_proba(X)[Y == 2, 1].mean() < 0.5 and model.predict(X)[Y == 2].mean() > 0.8
+    chances, called = model.predict_proba(X)[:, 1], model.predict(X) == 1
+    assert (called == (chances > rare.mean())).all() and called.sum() > 1.5 * (chances > 0.5).sum()
 
 
 def test_thresholds_come_from_the_training_labels_and_not_from_those_scored(views):

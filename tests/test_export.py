@@ -31,7 +31,7 @@ def test_onnx_gives_what_predict_proba_gives_for_any_batch(trained, run_cli, tmp
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
-        ((21, 30, 3), {"size": 17, "flip": True}),
+        ((21, 30, 3), {"size": 17, "flip": True, "backbone": None}),
         ((9, 10, 11), {"method": "supervised"}),
         ((12, 12), {"registered": True}),
         ((12, 12), {"keep_labels": 0, "binarise": "dynamic"}),

@@ -14,7 +14,6 @@ import torch
 from helpers import bars, contents, same_weights
 
 import evae
-from evae.checkpoint import run as runs
 from evae.methods.vae import SingleVAE
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on a process")
@@ -75,7 +74,7 @@ def test_a_write_that_fails_is_named_and_loses_nothing(trained, run_cli, tmp_pat
     np.save("x.npy", bars(9)[0])
     (tmp_path / "kept.csv").write_text("earlier")
     before = contents(run)
-    monkeypatch.setattr(runs.os, "fsync", refuse)
+    monkeypatch.setattr("os.fsync", refuse)
     error = run_cli(*arguments.replace("RUN", "run").split(), fails=True)
     assert os.strerror(code) in error and ("kept.csv" in error or "run/" in error)
     assert contents(run) == before and (tmp_path / "kept.csv").read_text() == "earlier"

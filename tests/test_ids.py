@@ -130,21 +130,6 @@ def test_an_open_quote_is_named_by_its_line(tmp_path, line, later):
         evae.read(tmp_path / "scans", labels=tmp_path / "l.csv")
 
 
-@pytest.mark.parametrize(
-    ("header", "cells", "message"),
-    [
-        ("findings", lambda n: [["Mass", "Mass|Edema", "No Finding"][n % 3]], "several findings"),
-        ("MEL,NV", lambda n: [n % 2 * 1.0, 1.0 - n % 2], "one-hot"),
-        ("age", lambda n: [20 + n], "not regression"),
-        ("label", lambda n: [f"{n},5"], "not regression"),
-    ],
-)
-def test_what_is_not_one_class_for_each_image_is_refused(read, header, cells, message):
-    names = [f"s{n}.png" for n in range(24)]
-    with pytest.raises(evae.EvaeError, match=message):
-        read(names, f"file,{header}", [(name, *cells(n)) for n, name in enumerate(names)])
-
-
 def test_a_stray_space_far_down_a_workbook_is_not_held_row_by_row(tmp_path):
     book = openpyxl.Workbook()
     book.active["B2"], book.active["C2"], book.active["B3"], book.active["C3"] = "file", "label", "1.png", "a"

@@ -66,19 +66,25 @@ def test_the_study_from_page_to_anova(run_cli, swept, tmp_path, browser):
     for number, rater in enumerate(['=A "1", x', "Zoë", "third", "fourth"]):
         page = browser.new_page()
         page.on("request", lambda request: requests.append(request.url))
+        page.clock.install()
         page.goto((tmp_path / "study.html").as_uri())
         page.fill("#rater", rater)
         page.click("text=Start")
-        page.keyboard.press("5")
+        page.clock.fast_forward(500)
+        page.dblclick("[data-rating='5']")
+        page.reload()
+        assert page.inner_text("#count").startswith("2 of")
         page.click("#back")
-        order, scores = page.evaluate("items.map(item => item.code)"), {alpha: [] for alpha in given}
+        order, scores = page.evaluate("order.map(number => every[number].code)"), {alpha: [] for alpha in given}
         for position, code in enumerate(order):
-            assert page.get_attribute("#pair", "src") == page.evaluate(f"items[{position}].picture")
+            assert page.get_attribute("#pair", "src") == page.evaluate(f"every[order[{position}]].picture")
+            page.clock.fast_forward(500)
             scores[key[code]].append(1 + list(given).index(key[code]) + number % 3)
             page.click(f"[data-rating='{scores[key[code]][-1]}']")
         with page.expect_download() as download:
             page.click("#save")
         download.value.save_as(tmp_path / f"{number}.csv")
+        assert download.value.suggested_filename in page.inner_text("#saved")
         orders.add(tuple(order))
         for alpha, each in scores.items():
             given[alpha].append(np.mean(each))

@@ -34,11 +34,22 @@ def test_the_report_in_a_browser(reported, browser):
     page.on("pageerror", problems.append)
     page.on("console", lambda message: problems.append(message.text))
     page.goto((folder / "run/report.html").as_uri())
-    assert page.locator("section").first.inner_text().startswith("There was too little time to tell")
+    assert f"{model.estimate_['balanced_accuracy'][0]:.1%}" == page.inner_text("#verdict .headline b")
+    assert "12 images held out" in page.inner_text("#verdict") and "too little time" in page.inner_text("#comparison")
     assert page.locator("#classes tr > th:first-child").all_inner_texts()[1:] == model.classes_.tolist()
     assert not page.locator("#injected").count() and "torn.png" in page.inner_text("#skipped")
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+    assert page.evaluate("[...document.images].every(image => !image.src || image.naturalWidth)")
 
+    page.click("#odd .zoom >> nth=0")
+    assert page.inner_text("#large span") == page.inner_text("#odd .id >> nth=0")
+    page.keyboard.press("Escape")
+
+    page.focus("#dots")
+    visited = []
+    for key in ("ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+        visited.append(page.inner_text("#tip .id"))
+    assert len({*visited}) == 2
     dot = page.locator("circle").last
     dot.hover()
     assert page.inner_text("#tip .id") == dot.get_attribute("data-id") and page.is_visible("#tip div")
@@ -51,6 +62,9 @@ def test_the_report_in_a_browser(reported, browser):
     assert page.is_disabled("#download")
     for number, name in enumerate(NAMES):
         page.locator("#suggested select").nth(number).select_option(name)
+    for move in (page.reload, lambda: (page.goto("about:blank"), page.go_back())):
+        move()
+        assert page.inner_text("#picked").startswith("3 of") and page.is_enabled("#download")
     with page.expect_download() as download:
         page.click("#download")
     download.value.save_as(folder / "new.csv")
@@ -58,9 +72,21 @@ def test_the_report_in_a_browser(reported, browser):
     labels = labels_by_id(evae.read(folder / "scans", labels=[folder / "labels.csv", folder / "new.csv"]))
     assert [labels[id] for id in page.locator("#suggested .id").all_inner_texts()[:4]] == [*NAMES, None]
 
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert not problems
+
+
+def test_the_report_on_a_phone_and_in_print(reported, browser):
+    page = browser.new_page(viewport={"width": 360, "height": 800}, has_touch=True, is_mobile=True)
+    page.goto((reported[1] / "run/report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.locator("circle").last.tap()
+    assert page.is_visible("#tip div") and page.inner_text("#tip .id").endswith(".png")
+
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4, within its margins.
+    page.emulate_media(media="print")
+    assert page.locator(".legend button:visible").all_inner_texts() == reported[0].classes_.tolist()
+    assert page.locator("#classes th:visible").count() == 9 and page.evaluate("document.body.scrollWidth") <= 700
+    assert page.pdf(format="A4").startswith(b"%PDF")
 
 
 def test_the_report_is_rewritten_from_the_run_alone(reported, run_cli, tmp_path):
@@ -77,7 +103,7 @@ def test_the_same_results_as_data_frames_and_figures(reported, trained):
     assert table["class"].tolist() == model.classes_.tolist() and table.images.sum() == 12
     assert ((table.recall_low <= table.recall + 1e-9) & (table.recall <= table.recall_high + 1e-9)).all()
     figures = trained[0].figures(*bars(30, seed=1))
-    assert set(figures) == {"confusion", "reliability", "training", "map"}
+    assert set(figures) == {"confusion", "reliability", "roc", "precision-recall", "training", "map"}
     figures["map"].savefig(content := io.BytesIO(), format="png")
     assert content.tell() > 1000
     with pytest.raises(evae.EvaeError, match="held no labels out"):
@@ -87,7 +113,7 @@ def test_the_same_results_as_data_frames_and_figures(reported, trained):
 def test_results_on_other_images_leave_out_those_that_were_taught(trained, tmp_path):
     assert trained[0].per_class(*bars(150)).images.sum() == 120
     trained[0].report(tmp_path / "test.html", *bars(150))
-    assert "labels that it was never given" in (tmp_path / "test.html").read_text()
+    assert "120 images whose labels it was never given" in (tmp_path / "test.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -128,4 +154,4 @@ def test_test_images_are_never_offered_for_labelling(tmp_path, run_cli):
 
 def test_a_report_on_images_without_labels(trained, tmp_path):
     trained[0].report(tmp_path / "new.html", bars(30, seed=1)[0])
-    assert "None stands out" in (tmp_path / "new.html").read_text()
+    assert "None was checked" in (tmp_path / "new.html").read_text()

@@ -69,7 +69,7 @@ def test_a_save_that_fails_half_way_leaves_the_old_run(copy, trained, monkeypatc
         if next(calls) == failing_write:
             raise OSError("No space left on device")
 
-    monkeypatch.setattr(runs.os, "fsync", fsync)
+    monkeypatch.setattr("os.fsync", fsync)
     with pytest.raises(OSError, match="No space"):
         other.save(copy, overwrite=True)
     assert same_weights(evae.load(copy), trained[0])

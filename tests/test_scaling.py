@@ -19,7 +19,7 @@ from evae.recipes.recipe import PseudoLabelRecipe
 from evae.training.device import training_speed
 
 CPU = torch.device("cpu")
-PHOTOS = trainer_for(noise((30, 32, 32, 3)), np.arange(30) % 3).learner.method.recipe
+PHOTOS = trainer_for(noise((30, 32, 32, 3)), np.arange(30) % 3, backbone=None).learner.method.recipe
 
 
 def photos(images):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import evae
-from evae.analysis.metrics import calibration_error, interval
+from evae.analysis.intervals import Sample, wilson
+from evae.analysis.metrics import calibration_error
 from evae.data import holdout, splits
 from evae.data.dataset import Dataset, from_arrays
 from evae.methods.self_training import SelfTraining
@@ -136,8 +137,10 @@ def test_calibration_undoes_overconfidence_and_few_labels_do_not_make_it_certain
 def test_intervals_are_wilsons_and_copies_within_a_group_add_nothing(count, share):
     right = np.arange(count) < share * count
     expected = stats.binomtest(int(right.sum()), count).proportion_ci(method="wilson")
-    np.testing.assert_allclose(interval(right, np.arange(count)), expected, atol=1e-3)
-    np.testing.assert_allclose(interval(right.repeat(7), np.arange(count).repeat(7)), expected, atol=1e-3)
+    np.testing.assert_allclose(wilson(*Sample.of(np.arange(count)).share(right)), expected, atol=1e-3)
+    np.testing.assert_allclose(
+        wilson(*Sample.of(np.arange(count).repeat(7)).share(right.repeat(7))), expected, atol=1e-3
+    )
 
 
 def test_pseudo_labels_that_say_little_do_not_move_the_class_priors():

@@ -33,7 +33,7 @@ def two_views(count=4000):
     """Each has two shared factors, and a louder one of its own."""
     torch.manual_seed(0)
     shared = torch.randn(count, 2).double()
-    views = [torch.cat([2 * shared, 5 * torch.randn(count, 1)], 1) + 0.3 * torch.randn(count, 3) for _ in range(2)]
+    views = [torch.cat([2 * shared, 2.4 * torch.randn(count, 1)], 1) + 0.3 * torch.randn(count, 3) for _ in range(2)]
     return shared, views, [[a.T @ b / count for b in views] for a in views]
 
 
@@ -74,7 +74,7 @@ def test_alpha_reaches_the_classifier_and_further_steps_do_not():
 
     default = probabilities()
     np.testing.assert_array_equal(default, probabilities(steps=9))
-    assert np.abs(default - probabilities(alpha=0)).max() > 0.01
+    assert np.abs(np.log(default / probabilities(alpha=0))).max() > 0.5
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,8 @@ def test_labels_that_are_no_fair_sample_do_not_drag_the_boundary():
     z = torch.nn.functional.normalize(z - z.mean(0))
     for rows, fair in ((torch.arange(150, 250), False), (torch.arange(0, 2000, 20), True)):
         problem = Ridge(z[rows], y[rows], z, z.T @ z / 2000)
-        right = (z @ discriminant.weights(problem, 2, self_trains=True)[:-1]).argmax(1) == y
+        weights = discriminant.weights(problem, 2, self_trains=True)
+        right = (z @ weights[:-1] + weights[-1]).argmax(1) == y
         assert problem.labels_are_fair() == fair and min(right[:200].float().mean(), right[200:].float().mean()) > 0.75
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import current_thread, main_thread
 
 log = logging.getLogger("evae")
 
@@ -26,7 +27,7 @@ def bar(description: str) -> Iterator[Callable[[float], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter) or not leads()
+    hidden = not (console.is_terminal or console.is_jupyter) or not leads() or current_thread() is not main_thread()
     with Progress(console=console, transient=True, disable=hidden, refresh_per_second=2) as progress:
         task = progress.add_task(description, total=1)
         yield lambda done: progress.update(task, completed=done)

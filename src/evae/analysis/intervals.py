@@ -44,7 +44,7 @@ class Sample:
         count = float(sizes.sum() ** 2 / np.square(sizes).sum())  # If each group's images were all hits or all misses.
         if (spread := float(np.square(np.bincount(self.groups, self.weights * (hits - share))).sum())) > 1e-9:
             measured = share * (1 - share) * sizes.sum() ** 2 / spread * (1 - 1 / self.count)
-            count = max(count, min(len(hits), measured))
+            count = max(count, min(len(hits), float(measured)))
         return share, count
 
 

@@ -7,13 +7,13 @@ from datetime import date
 import numpy as np
 import torch
 
-from evae.analysis.label_choice import BY_MODEL, PICKED
 from evae.api import viewing, warm_start
 from evae.config import Config, grades
 from evae.data import holdout, statistics
 from evae.data.dataset import Dataset
 from evae.data.images import Inputs
 from evae.data.statistics import DataSample
+from evae.data.targets import BY_MODEL, PICKED
 from evae.inference.learner import Learner
 from evae.inference.model import Model, TrainingSet, label_type
 from evae.methods import method_named

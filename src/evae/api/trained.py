@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evae import marks
-from evae.analysis.label_choice import PICKED
 from evae.analysis.outliers import ODD
 from evae.api.opening import as_trained, open_model, task_of
 from evae.checkpoint import run as runs
 from evae.data.dataset import Dataset, as_dataset
-from evae.data.targets import Targets
+from evae.data.targets import PICKED, Targets
 from evae.errors import EvaeError, check_range
 from evae.inference import estimation, evaluation, generation, likelihood, outliers, outputs, review, verdict
 from evae.inference.evaluation import Predictions

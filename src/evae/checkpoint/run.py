@@ -6,10 +6,7 @@
 
 import hashlib
 import json
-import os
 import re
-import secrets
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,6 +21,7 @@ from torch import Tensor
 
 from evae import marks
 from evae.checkpoint import migrations
+from evae.checkpoint.atomic import write_atomically
 from evae.errors import EvaeError
 
 FORMAT = 5
@@ -157,24 +155,6 @@ def damage_reported(folder: Path) -> Iterator[None]:
     except Exception as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise EvaeError(f"The run in {folder} is damaged ({cause}). Restore a copy, or train it again.") from error
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """A file that is replaced keeps its permissions."""
-    unfinished = path.with_name(f"{path.name}.{secrets.token_hex(4)}.unfinished")
-    try:
-        with unfinished.open("xb") as file:
-            with suppress(OSError):
-                shutil.copymode(path, unfinished)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()
 
 
 def _checksum(manifest: dict[str, Any]) -> str:

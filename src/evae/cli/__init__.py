@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from evae import __version__
-from evae.cli import advice, research, train, use
+from evae.cli import advice, label, research, train, use
 from evae.errors import EvaeError
 from evae.progress import leads, log
 
@@ -19,9 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    train.demo, train.check, train.fit, use.predict, use.evaluate, use.compare, train.crossval, use.explain, use.embed,
-    use.sample, use.interpolate,
-    advice.suggest, advice.outliers, advice.report, use.export, research.sweep, research.reproduce,
+    train.demo, train.check, label.label, train.fit, use.predict, use.evaluate, use.compare, train.crossval,
+    use.explain, use.embed, use.sample, use.interpolate, advice.suggest, advice.outliers, advice.report, use.export,
+    research.sweep, research.reproduce,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(research.study, name="study")

@@ -16,6 +16,7 @@ from evae.errors import EvaeError
 
 if TYPE_CHECKING:
     from evae.data.dataset import Dataset, Reading
+    from evae.data.reading import Request
     from evae.report.files import Output
 
 Data = Annotated[str, Argument(help="A folder, a file, or digits, mnist, cifar10 or pneumoniamnist.")]
@@ -57,16 +58,21 @@ class Source:
         order: str | None = None,
     ) -> "Dataset":
         """With `whole`, all of a folder is read unless a split was named."""
-        from evae.data.reading import Request, fulfil
+        from evae.data.reading import fulfil
+
+        request = self.request(data, usual_splits, size, task, order)
+        return fulfil(dataclasses.replace(request, whole_folder=whole and not self.split), reading)
+
+    def request(
+        self, data: str, usual_splits: tuple[str, ...], size: int | None, task: str, order: str | None
+    ) -> "Request":
+        from evae.data.reading import Request
         from evae.data.sheets.columns import Wanted
 
         columns = Wanted(self.id_column, tuple(self.label_column or ()), self.group, task, self.blanks_negative)
         splits = (self.split,) if self.split else usual_splits
         sheets, ignored, match = tuple(self.labels or ()), tuple(self.ignore or ()), tuple(self.match or ())
-        request = Request(
-            data, sheets, columns, splits, ignored, self.mask, size, match, self.class_level, grades(order)
-        )
-        return fulfil(dataclasses.replace(request, whole_folder=whole and not self.split), reading)
+        return Request(data, sheets, columns, splits, ignored, self.mask, size, match, self.class_level, grades(order))
 
     def table(self, out: Path, data: str, kind: str, overwrite: bool, *suffixes: str) -> "Output":
         from evae.report import spreadsheets

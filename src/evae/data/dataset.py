@@ -46,6 +46,7 @@ class Dataset:
     withheld: np.ndarray = field(default_factory=lambda: np.empty(0, "<u8"))  # Digests of the other splits' images.
     burned_in: frozenset[str] = frozenset()  # Ids of the images whose pixels hold text, which must not be pictured.
     members: dict[str, list[str]] = field(default_factory=dict)  # Id → the files that are its channels.
+    slice_files: dict[str, list[str]] = field(default_factory=dict)  # Id → the files of its DICOM series.
     skipped: dict[str, str] = field(default_factory=dict)  # Id → why it could not be read.
     listed: list[str] | None = None  # `ids` and the skipped ones, in the input's order.
     notes: tuple[str, ...] = ()

@@ -28,11 +28,15 @@ class Holdout:
 
 
 def independent_units(data: Dataset) -> np.ndarray:
+    return units_of(data.digests, data.groups)
+
+
+def units_of(digests: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """A number for each image: its group's or, without a group, one that only its copies share."""
-    copies = np.unique(data.digests, return_inverse=True)[1]
-    if data.groups is None:
+    copies = np.unique(digests, return_inverse=True)[1]
+    if groups is None:
         return copies
-    return np.where(data.groups == "", copies, len(data) + np.unique(data.groups, return_inverse=True)[1])
+    return np.where(groups == "", copies, len(digests) + np.unique(groups, return_inverse=True)[1])
 
 
 def choose(data: Dataset, seed: int, barred: np.ndarray) -> list[int]:

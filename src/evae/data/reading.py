@@ -77,8 +77,11 @@ def read(
 
 
 def fulfil(request: Request, reading: Reading) -> Dataset:
-    _check(request)
-    data = _open(request, reading)
+    return annotated(opened(request, reading), request, reading)[0]
+
+
+def annotated(data: Dataset, request: Request, reading: Reading) -> tuple[Dataset, Annotations | None]:
+    """The wanted split of all that was `opened`, with its labels and groups."""
     from_files = data.reading.shape is not None
     from_folder, numbered_by_split = from_files and request.path.is_dir(), not from_files and "/" in data.ids[0]
     sheet = None
@@ -100,13 +103,8 @@ def fulfil(request: Request, reading: Reading) -> Dataset:
     if numbered_by_split and request.splits != ("all",):
         data = _renamed(data)
     test = partial(fulfil, replace(request, splits=("test",))) if tested else None
-    return replace(
-        data,
-        name=request.path.resolve().name,
-        asked=reading,
-        test=test,
-        reread=partial(fulfil, request) if from_files else None,
-    )
+    reread = partial(fulfil, request) if from_files else None
+    return replace(data, name=request.path.resolve().name, asked=reading, test=test, reread=reread), sheet
 
 
 def _check(request: Request) -> None:
@@ -121,7 +119,8 @@ def _check(request: Request) -> None:
             raise EvaeError("A sheet replaces the folders' classes. Give either --labels or --class-level.")
 
 
-def _open(request: Request, reading: Reading) -> Dataset:
+def opened(request: Request, reading: Reading) -> Dataset:
+    _check(request)
     path = request.path
     # A name wins only where nothing of that name is on disk.
     if not path.exists():
@@ -155,7 +154,7 @@ def _labelled(data: Dataset, request: Request, reading: Reading) -> tuple[Datase
             apart = replace(reading, contrasts=())
         if apart and reading.shape is None:
             with suppress(NoMatchError):
-                return applied(_open(request, apart))
+                return applied(opened(request, apart))
         raise
 
 

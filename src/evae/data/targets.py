@@ -12,6 +12,7 @@ from evae.errors import EvaeError
 
 UNLABELLED = -1
 NO_FINDING = "No Finding"
+PICKED, AT_RANDOM, BY_MODEL = "picked", "random", "model"  # The sheet's column that says how an image was picked.
 _RANGES = 5  # Into which numbers are sorted, wherever something like classes is needed.
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from evae.api.estimators import Estimator, load
-from evae.checkpoint.run import MANIFEST, write_atomically
+from evae.checkpoint.atomic import write_atomically
+from evae.checkpoint.run import MANIFEST
 from evae.config import Config
 from evae.data.dataset import Dataset
 from evae.data.splits import keep_labels

@@ -4,11 +4,12 @@ import numpy as np
 
 from evae.analysis import intervals, shortcuts
 from evae.analysis.intervals import Sample
-from evae.analysis.label_choice import PICKED, shuffled
+from evae.analysis.label_choice import shuffled
 from evae.analysis.metrics import Results
 from evae.data.dataset import Dataset
 from evae.data.holdout import independent_units
 from evae.data.images import Inputs
+from evae.data.targets import PICKED
 from evae.inference.evaluation import Predictions
 from evae.inference.model import Model
 from evae.progress import log

@@ -1,6 +1,5 @@
 """All the weights of a run: its method, and the validation that `fit` lays over it."""
 
-import torch
 from torch import Tensor
 
 from evae.data.images import Inputs
@@ -14,8 +13,6 @@ from evae.training.cross_validation import CrossValidation, Folds
 from evae.training.selection import HoldOutSelection
 from evae.training.stages import Stage, Trainable
 from evae.training.validation import Validation
-
-_COUPLED_IMAGES = 10_000
 
 
 class Learner(Trainable):
@@ -33,11 +30,11 @@ class Learner(Trainable):
         """The whole classifier, before the first step. Training then changes the generator alone."""
         method, features = self.method, inputs.features
         assert isinstance(method, EncapsulatedVAE) and method.two_views and features is not None
-        part, sample = method.two_views, features[torch.randperm(len(features))[:_COUPLED_IMAGES]].float()
-        part.couple(sample, float(method.alpha() / method.critical_alpha()))
+        part = method.two_views
+        part.pair.couple(features, float(method.alpha() / method.critical_alpha()))
         if part.linear is None:
             return Operating()
-        z = torch.cat([part.representation(each.float()) for each in features.split(1024)])
+        z = part.pair.of_all(features)
         head = CrossValidation(method.task, z, targets, folds).best(method.recipe.self_trains, self.selection)
         part.linear.load_state_dict({"weight": head.weight, "bias": head.bias})
         return Operating(background=head.background)

@@ -35,13 +35,8 @@ from evae.training.precision import lowest_dtype
 from evae.training.validation import Validation
 
 Rows = np.ndarray | None  # Positions, or None for all.
-_RECORDS = (
-    "skipped",
-    "warnings",
-    "shortcuts",
-    "labels",
-    "name",
-)  # What names images or gives their labels, and so stays out of run.json.
+# What names images or gives their labels, and so stays out of run.json.
+_RECORDS = ("skipped", "warnings", "shortcuts", "labels", "name")
 
 
 def label_type(task: str) -> str:
@@ -148,7 +143,7 @@ class Model:
         parts = self.config, own, backbone, self.classes, self.recipe, self.preprocessing, snapshot.state, self.data
         found = self.coupling, self.reference_statistics, self.operating, self.test
         description = msgspec.to_builtins(Description(__version__, *parts, *found))
-        records = {name: description["data"].pop(name) for name in _RECORDS}
+        records = {name: description["data"].pop(name) for name in _RECORDS if name in description["data"]}
         run = Run(description, snapshot.weights, snapshot.optimisers, snapshot.history, self.reference_tensors, records)
         return replace(run, findings=self.findings.facts, pictures=self.findings.pictures)
 
@@ -227,13 +222,15 @@ class Model:
         """Which of these images the model was given a label for."""
         return np.isin(data.digests, np.frombuffer(self.data.labelled_digests, "<u8"))
 
+    def shares_classes_with(self, data: Dataset) -> bool:
+        """Folders of patients, read without the sheet, look like classes that the model has never heard of."""
+        found = counterparts(data.classes, self.classes)
+        return not (self.classes and data.targets.has_classes) or any(each is not None for each in found)
+
     def has_label(self, data: Dataset) -> np.ndarray:
         """Then or now. Labels that the run was told to hide stay hidden."""
-        # Folders of patients, read without the sheet, look like classes that the model has never heard of.
-        ours = not (self.classes and data.targets.has_classes) or any(
-            each is not None for each in counterparts(data.classes, self.classes)
-        )
-        now = ours and self.config.keep_labels is None and np.isin(data.digests, data.digests[data.targets.known])
+        counts = self.shares_classes_with(data) and self.config.keep_labels is None
+        now = counts and np.isin(data.digests, data.digests[data.targets.known])
         return np.asarray(np.logical_or(self.was_labelled(data), now))
 
     def is_held_out(self, data: Dataset) -> np.ndarray:

@@ -9,17 +9,18 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from evae.analysis import label_choice, label_issues
-from evae.analysis.label_choice import AT_RANDOM, BY_MODEL, MOST, RANDOM_SHARE, shuffled
+from evae.analysis.label_choice import MOST, RANDOM_SHARE, shuffled
 from evae.analysis.outliers import ODD
 from evae.data.dataset import Dataset
 from evae.data.images import Inputs
-from evae.data.targets import Targets
+from evae.data.targets import AT_RANDOM, BY_MODEL, Targets
 from evae.errors import EvaeError, check_range
 from evae.inference import evaluation, outliers
 from evae.inference.model import Model
 
-_WIDEST = 256
-_DOUBTFUL = 0.8
+_WIDEST = 640
+_COMPARED_LABELS = 2000
+DOUBTFUL = 0.8
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,9 @@ class ModelOutputs:
         random = np.random.default_rng((int(barred.sum()), 7))
         free = random.permutation(free[usual] if usual.sum() >= count else free)
         drawn, free = np.split(free, [round(RANDOM_SHARE * count)])
-        margins = model.task.margin(self.probabilities[free]) if model.classes else np.zeros(len(free))
-        chosen = free[label_choice.choose(margins, self.features[free], count - len(drawn))]
+        worth = model.task.worth_labelling(self.probabilities[free]) if model.classes else np.ones(len(free))
+        labelled = self.features[np.append(drawn, np.flatnonzero(model.has_label(data)[self.rows]))]
+        chosen = free[label_choice.choose(worth, self.features[free], labelled, count - len(drawn))]
         places = np.concatenate([np.linspace(0, 1, len(chosen)), random.uniform(size=len(drawn))]).argsort()
         picked = np.repeat([BY_MODEL, AT_RANDOM], [len(chosen), len(drawn)])
         return self.rows[np.concatenate([chosen, drawn])[places]], picked[places].tolist()
@@ -61,7 +63,8 @@ class ModelOutputs:
     def label_issues(self, model: Model, data: Dataset) -> tuple[np.ndarray, dict[str, list[Any]], int]:
         """The rows whose labels look wrong, columns that describe them, and how many labels were checked."""
         known = (data.targets.known & model.has_label(data) & ~model.is_held_out(data))[self.rows]
-        if not (model.classes and known.any()) or model.operating.background is not None:
+        by_groups = model.operating.background is not None
+        if not (model.classes and known.any() and model.shares_classes_with(data)) or by_groups:
             return np.arange(0), {name: [] for name in ("id", "given", "likelier", "doubt")}, 0
         given = evaluation.targets_of(model, data)
         labels, own = (
@@ -76,7 +79,7 @@ class ModelOutputs:
             probabilities, unseen = _unseen(model, data.take(self.rows[known]), self.probabilities[known])
             known[known] = unseen
             doubt = model.task.doubt(probabilities[unseen], labels[known], model.operating)
-            order = np.argsort(-doubt, kind="stable")[: (doubt > _DOUBTFUL).sum()]
+            order = np.argsort(-doubt, kind="stable")[: (doubt > DOUBTFUL).sum()]
             found, doubt = np.flatnonzero(known)[order], doubt[order]
             own = replace(own, values=model.task.decided(probabilities[unseen][order]))
         rows = self.rows[found]
@@ -114,7 +117,8 @@ def suggestions(model: Model, data: Dataset, count: int) -> tuple[np.ndarray, li
     if barred.all():
         raise EvaeError("Each of these images has a label already, or is held out, so there is nothing to suggest.")
     inputs = model.prepare(data.images)
-    outputs = ModelOutputs.of(model, inputs, np.flatnonzero(~barred))
+    labelled = (order := shuffled(len(data)))[(barred & ~model.is_held_out(data))[order]][:_COMPARED_LABELS]
+    outputs = ModelOutputs.of(model, inputs, np.union1d(np.flatnonzero(~barred), labelled))
     return outputs.to_label(model, data, outliers.pixel_scores(model, inputs), count, barred)
 
 

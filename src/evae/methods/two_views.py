@@ -12,25 +12,24 @@ from torch.nn.functional import normalize
 from evae.methods.method import Method
 from evae.nets.linear import LinearPosterior, LinearVAE
 from evae.recipes.networks import Networks
+from evae.recipes.recipe import ViewsRecipe
 
 _SWEEPS = 20
+_COUPLED_IMAGES = 10_000
 _SHRINKAGE = 0.2  # Of the covariances in the canonical correlation analysis from which the ascent starts.
 _WEIGHT_AT_CRITICAL = 300  # α / h_z against the ELBOs, at α = α_c. So `align` means the same for images of any size.
 
 
-class TwoViewClassifier(Method):
-    """Nothing in it is trained by gradient: `couple` fits the VAEs, and cross-validation the head."""
+class CoupledViews(nn.Module):
+    """The base and the scaffold. They take both views' features side by side."""
 
     share: Tensor  # How much of a posterior's precision comes from the coupling.
 
-    def __init__(self, networks: Networks) -> None:
-        super().__init__(networks)
-        recipe = self.recipe.views
-        assert recipe
+    def __init__(self, recipe: ViewsRecipe) -> None:
+        super().__init__()
         self.views = nn.ModuleList(LinearVAE(width, recipe.latent_dim) for width in recipe.widths)
-        self.widths, width = list(recipe.widths), recipe.latent_dim + sum(len(vae.axes) for vae in self._pair)
+        self.widths, self.width = list(recipe.widths), recipe.latent_dim + sum(len(vae.axes) for vae in self._pair)
         self.register_buffer("share", torch.zeros(()))
-        self.linear = nn.Linear(width, self.task.outputs).requires_grad_(False) if self.task.outputs else None
 
     @property
     def _pair(self) -> list[LinearVAE]:
@@ -38,6 +37,7 @@ class TwoViewClassifier(Method):
 
     def couple(self, features: Tensor, alpha_ratio: float) -> None:
         """Maximises J on these images. `alpha_ratio` is α / α_c."""
+        features = features[torch.randperm(len(features))[:_COUPLED_IMAGES]].float()
         for vae, view in zip(self._pair, features.split(self.widths, 1), strict=True):
             vae.adapt(view)
         x = [each.double() for each in self._components(features)]
@@ -56,22 +56,38 @@ class TwoViewClassifier(Method):
     def embed(self, x: Tensor) -> Tensor:
         return torch.cat(self._means(self._components(x)), 1)
 
-    def representation(self, x: Tensor) -> Tensor:
-        """Of unit length: what the views agree on, beside what each sees alone."""
+    def forward(self, x: Tensor) -> Tensor:
+        """The representation, of unit length: what the views agree on, beside what each sees alone."""
         components = self._components(x)
         base, scaffold = self._means(components)
         return normalize(torch.cat([self.share * normalize(base + scaffold), normalize(torch.cat(components, 1))], 1))
 
+    def of_all(self, features: Tensor) -> Tensor:
+        return torch.cat([self(each.float()) for each in features.split(1024)])
+
+
+class TwoViewClassifier(Method):
+    """Nothing in it is trained by gradient: `couple` fits the VAEs, and cross-validation the head."""
+
+    def __init__(self, networks: Networks) -> None:
+        super().__init__(networks)
+        assert self.recipe.views
+        self.pair, outputs = CoupledViews(self.recipe.views), self.task.outputs
+        self.linear = nn.Linear(self.pair.width, outputs).requires_grad_(False) if outputs else None
+
+    def embed(self, x: Tensor) -> Tensor:
+        return self.pair.embed(x)
+
     def logits(self, x: Tensor) -> Tensor:
         assert self.linear
         with torch.autocast(x.device.type, enabled=False):
-            return self.linear.forward(self.representation(x))
+            return self.linear.forward(self.pair(x))
 
     def probabilities(self, x: Tensor) -> Tensor:
         return self.task.probabilities(self.logits(x))
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        z = self.representation(x)
+        z = self.pair(x)
         return self.task.probabilities(self.linear(z)) if self.linear else z.new_ones(len(z), 1), z
 
 

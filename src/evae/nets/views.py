@@ -67,6 +67,10 @@ class Pretrained:
     def backbone(self) -> Backbone:
         return self.load()
 
+    def __getstate__(self) -> dict[str, object]:
+        """The network holds hooks that cannot be pickled, and is loaded again when it is needed."""
+        return {name: value for name, value in vars(self).items() if name != "backbone"}
+
     def cache(self, keys: list[bytes]) -> FeatureCache:
         return FeatureCache(f"{self.fingerprint}-{self.side or 'own'}", keys)
 

@@ -146,6 +146,12 @@ def preprocessing_for(config: Config, data: Dataset) -> tuple[Preprocessing, boo
     return Preprocessing.fit(data, size=config.size, binarise=binarise, registered=registered), registered
 
 
+def views_for(config: Config, widths: tuple[int, ...]) -> records.ViewsRecipe:
+    """Of one backbone, the earlier and the later layers are the two views."""
+    first = widths[0] if len(widths) == 2 else widths[0] // 2
+    return records.ViewsRecipe((first, sum(widths) - first), config.latent_dim or _VIEW_LATENTS)
+
+
 def choose(
     config: Config, prep: Preprocessing, sample: DataSample, data: DataStatistics, views: tuple[int, ...]
 ) -> Recipe:
@@ -158,10 +164,8 @@ def choose(
         recipe = replace(recipe, pseudo_labels=replace(recipe.pseudo_labels, temporal_ensemble=False, mixup=0.0))
     if data.labels.task in ("multilabel", "regression"):  # A cut could hide the finding, and a zoom change the size.
         recipe = replace(recipe, augmentation=replace(recipe.augmentation, cutout=0.0, stretch=0.0))
-    if views:  # One backbone's earlier and later layers are the two views.
-        first = views[0] if len(views) == 2 else views[0] // 2
-        pair = records.ViewsRecipe((first, data.features - first), config.latent_dim or _VIEW_LATENTS)
-        recipe = replace(recipe, views=pair, vae=replace(recipe.vae, batch_share=1.0))
+    if views:
+        recipe = replace(recipe, views=views_for(config, views), vae=replace(recipe.vae, batch_share=1.0))
         recipe = replace(recipe, optimiser=replace(recipe.optimiser, batch_size=_GENERATOR_BATCH))
     config = replace(config, consistency=True) if config.method == "consistency" else config
     for name in ("vae", "coupling", "pseudo_labels", "optimiser", "baselines"):

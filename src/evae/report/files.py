@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from evae import marks
-from evae.checkpoint.run import write_atomically
+from evae.checkpoint.atomic import write_atomically
 from evae.errors import EvaeError
 
 

@@ -1,5 +1,6 @@
 """Results in words: for a reader without machine learning, and for a paper's methods."""
 
+import math
 import platform
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,7 @@ _USES = (
 )
 _USELESS = "It has not been shown to do better than guessing. Do not use its answers. Label more."
 _WEAK_RECALL, _FEW_IMAGES = 0.6, 10
+_FEW_FOR_A_TREND, _WORTHWHILE = 50, 0.015  # Labels; and the gain from doubling them.
 _CITED = {
     "facebook/dinov2-small": "DINOv2-small (Oquab et al., 2024)",
     "timm/convnext_tiny.fb_in22k": "ConvNeXt-tiny (Liu et al., 2022)",
@@ -84,6 +86,16 @@ def figure(measure: str, value: float) -> str:
         if measure in ("mae", "bias")
         else f"{value:.1%}"
     )
+
+
+def trend(results: Results, with_half: float | None) -> str:
+    """Whether more labels still pay, from the headline that half of them would have given."""
+    measure = results["headline"]
+    if with_half is None or not math.isfinite(with_half) or results["labelled"] < _FEW_FOR_A_TREND:
+        return "It is too early to tell how much more labels will add."
+    gain = (with_half - results[measure]) / max(with_half, 1e-30) if measure == "mae" else results[measure] - with_half
+    advice = "More labels still pay." if gain > _WORTHWHILE else "More labels now seem to add little."
+    return f"{advice} Half as many would have given {figure(measure, with_half)}."
 
 
 def own_source(model: Model) -> str:
@@ -156,7 +168,7 @@ def methods(model: Model, images: int, labelled: int, found: Headline | None) ->
             else "Labels of whole groups were learned by multiple-instance learning (Andrews et al., 2002)."
         ]
     if data.suggested:
-        parts += [f"{data.suggested:,} of the labelled images were chosen by margin sampling (Zhdanov, 2019)."]
+        parts += [f"{data.suggested:,} of the labelled images were chosen by uncertainty herding (Bae et al., 2025)."]
     if found:
         parts += [f"{found.name} was {found.value} (95% CI {found.interval}) on {found.measured_on}."]
         if "training labels" in found.measured_on and len({*data.weights}) > 1:

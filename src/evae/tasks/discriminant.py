@@ -1,7 +1,8 @@
 """A linear classifier from few labels: discriminant analysis, refined by self-training with distribution alignment."""
 
+import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot, pad
+from torch.nn.functional import normalize, one_hot
 
 from evae.tasks.ridge import ROUNDS, Ridge
 
@@ -21,7 +22,9 @@ def weights(problem: Ridge, classes: int, *, self_trains: bool) -> Tensor:
             pseudo = _aligned((_SHARPNESS * problem.pool @ found).softmax(1), targets.mean(0), alignment)
             found = _balanced(problem, *problem.with_pseudo_labels(targets, pseudo))
         found = _standardised(problem, found + kept * alone)
-    return pad(found, (0, 0, 0, 1))
+    # The origin moves from the mean image, which lies among the common classes, to the middle of the classes' means.
+    evenly = normalize(normalize(targets, p=1, dim=0).sum(1), p=1, dim=0)
+    return torch.cat([found, -(evenly @ problem.labelled @ found)[None]])
 
 
 def _balanced(problem: Ridge, weights: Tensor, sums: Tensor) -> Tensor:

@@ -90,6 +90,11 @@ class Multiclass(Task):
         odds = np.sort(probabilities.astype(np.float64) / self.decision_priors, 1)
         return np.asarray((odds[:, -1] - odds[:, -2]) / odds.sum(1))
 
+    def worth_labelling(self, probabilities: np.ndarray) -> np.ndarray:
+        """More, where the class may be one that has few labels."""
+        odds, rarity = probabilities / self.decision_priors, np.maximum(self.labels.counts, 1) ** -0.5
+        return np.asarray(super().worth_labelling(probabilities) * (odds @ rarity) / odds.sum(1))
+
     def misses(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.asarray((self.decided(probabilities) != targets) * self.confidence(probabilities))
 

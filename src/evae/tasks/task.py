@@ -17,6 +17,7 @@ from evae.data.targets import LabelStatistics
 from evae.tasks.ridge import Ridge
 
 UNSURE_BELOW = 0.8
+_ALWAYS_WORTH = 0.02  # A label, of an image that the model is sure of.
 _TEMPERATURE_PRIOR = 0.4  # The deviation of its logarithm. A few labels that are all right must not mean certainty.
 
 
@@ -130,6 +131,9 @@ class Task:
     def margin(self, probabilities: np.ndarray) -> np.ndarray:
         """How far each answer is from being another, from 0 to 1."""
         raise NotImplementedError
+
+    def worth_labelling(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.asarray(1 + _ALWAYS_WORTH - self.margin(probabilities))
 
     def misses(self, probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """How badly each answer is wrong, and 0 where it is right."""

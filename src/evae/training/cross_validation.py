@@ -18,8 +18,9 @@ from evae.tasks.task import Operating
 from evae.training.validation import Validation
 
 _FOLDS = 10
+_NO_ROWS = np.arange(0)
 _FEWEST_BAGS, _BACKGROUNDS = 16, 3  # Of the commonest classes, so many are tried as the background.
-_CLEAR_LEAD = 0.05
+_CLEAR_LEAD, _LEAD_OVER_IMAGES = 0.05, 0.2  # Over the usual head, for whole groups and for single images.
 _POOL, _POOL_VALUES = 20_000, 2**25  # Images, and their pseudo-labels' values.
 _SCORED, _SCORED_VALUES = 5000, 2**22  # Past so many labels or their outputs, further folds would add little.
 
@@ -91,17 +92,28 @@ class CrossValidation:
         if self._are_bags():
             counts = self.labels.bincount(minlength=task.outputs)
             rival = max(map(self._of_bags, counts.argsort(descending=True)[:_BACKGROUNDS].tolist()), key=self._score)
-            if self._score(rival) > self._score(head) + _CLEAR_LEAD:
+            pooled, each = self._score(head), self._headline(head.unseen.numpy(), self.labels)
+            if self._score(rival) >= max(pooled, min(pooled + _CLEAR_LEAD, each + _LEAD_OVER_IMAGES)):
                 record.probabilities.copy_(rival.unseen)
                 record.choose(self.labels, self.groups, contested=False)
                 return rival
         return head
 
+    def scored_without(self, hidden: np.ndarray, self_trains: bool) -> Tensor:
+        """The out-of-fold probabilities that fewer labels would have given."""
+        task = self.task
+        return self._head(lambda each, _: task.linear(each, self_trains=self_trains), task.calibration, hidden).unseen
+
     def _head(
-        self, fit: Callable[[Ridge, np.ndarray], Tensor], calibration: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+        self,
+        fit: Callable[[Ridge, np.ndarray], Tensor],
+        calibration: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+        hidden: np.ndarray = _NO_ROWS,
     ) -> Head:
-        weights = fit(*self.without(np.arange(0)))
-        parts = [pad(self.z[rows], (0, 1), value=1) @ fit(*self.without(rows)) for rows in self.folds.scored]
+        weights, *others = (fit(*self.without(np.append(rows, hidden))) for rows in (_NO_ROWS, *self.folds.scored))
+        parts = [
+            pad(self.z[rows], (0, 1), value=1) @ each for rows, each in zip(self.folds.scored, others, strict=True)
+        ]
         scores = torch.cat([weights[:0], *parts])
         matrix, bias = calibration(scores, self.labels)
         weights = weights @ matrix
@@ -133,4 +145,7 @@ class CrossValidation:
         pooled = np.stack(
             [self.task.pooled(head.unseen[rows].numpy(), operating) for rows in members(self.groups.numpy())]
         )
-        return float(self.task.score(pooled, self._bag_labels().numpy(), np.ones((1, len(pooled))))[0])
+        return self._headline(pooled, self._bag_labels())
+
+    def _headline(self, probabilities: np.ndarray, labels: Tensor) -> float:
+        return float(self.task.score(probabilities, labels.numpy(), np.ones((1, len(labels))))[0])

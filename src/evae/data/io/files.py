@@ -51,6 +51,7 @@ def read_files(source: Path, reading: Reading, size: int | None, match: tuple[st
         splits=np.array([splits[home] for home in homes]).repeat(counts) if any(splits.values()) else None,
         burned_in=frozenset(id for id, item in zip(ids, owners, strict=True) if item in burned),
         members=index.members,
+        slice_files=index.slice_files,
         notes=(*index.notes, *notes),
         registered=2 * len(remarks.get("time series", ())) > len(items) - len(index.problems),
         reading=index.reading,

@@ -43,6 +43,7 @@ class Index:
     counts: dict[str, int] = field(default_factory=dict)  # Of the items that gave several rows.
     problems: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)
+    slice_files: dict[str, list[str]] = field(default_factory=dict)
 
     def array(self, content: np.ndarray) -> np.ndarray:
         """(N, *space, channels), from its bytes."""
@@ -134,6 +135,7 @@ def _write(file: IO[bytes], listing: Listing, reading: Reading, size: int | None
         {item.id: item.series for item in items if item.series},
         {item.id: [each.id for each in item.channels] for item in items if item.channels},
         [item.id for item in items if item.burned_in],
+        slice_files={item.id: item.paths for item in items if item.paths[1:]},
     )
     counts: list[int] = []
     with progress.bar("Reading") as show:

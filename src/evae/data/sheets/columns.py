@@ -9,6 +9,7 @@ from evae.data.names import folded
 from evae.data.sheets import id_column, split_column, targets
 from evae.data.sheets.matching import Names
 from evae.data.sheets.tables import Rows, Table, read_tables, title_key
+from evae.data.targets import PICKED
 from evae.errors import EvaeError, some
 
 _NUMBERED = r"(id|ids|no|nr|num|number|code|name|key)"
@@ -45,6 +46,10 @@ class Columns:
     task: str | None  # and what they call for, unless there are none.
     others: dict[str, list[str]] = field(compare=False)
     notes: list[str] = field(compare=False)
+    table: Table = field(compare=False)
+    id_position: int | None = field(compare=False)
+    label_positions: list[int] = field(compare=False)
+    flagged: bool = field(compare=False)  # Whether those are columns of 0 and 1.
 
 
 def read_columns(path: Path, wanted: Wanted, ways: Sequence[Names]) -> Columns:
@@ -94,13 +99,14 @@ def _with_header(rows: Rows, wanted: Wanted, ways: Sequence[Names]) -> Table | N
         header = header if best else None
     if header is None:
         return None
-    return Table(header, {line: row for line, row in rows.items() if line > start and row != header})
+    below = {line: row for line, row in rows.items() if line > start and row != header}
+    return Table(header, below, next((line for line, row in rows.items() if row is header), 0))
 
 
 def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
     id, group, *given = (table.named(name, wanted.optional) for name in (wanted.id, wanted.group, *wanted.labels))
     asked = [position for position in dict.fromkeys(given) if position is not None]
-    used = [position for position in range(len(table.header)) if any(map(str.strip, table.cells(position)))]
+    used = [p for p in range(len(table.header)) if any(map(str.strip, table.cells(p))) or not table.rows]
     labels = asked or [p for p in table.like(targets.TITLE) if p != group]
     split, notes = split_column.choose(table, [p for p in used if p not in (id, *labels)])
     patients = [p for p in table.like(_PATIENT) if p in used and p not in labels]
@@ -112,9 +118,8 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
     else:
         titled += [p for p in candidates if p in (*patients, group) and p not in titled]
     id, names = id_column.choose(table, candidates, titled, ways) if table.rows else (next(iter(titled), None), None)
-    labels = labels or [
-        p for p in used if p not in (id, split, *groups, *titled, *patients) and table.header[p].strip()
-    ]
+    spoken_for = (id, split, *groups, *titled, *patients)
+    labels = labels or [p for p in used if p not in spoken_for and table.header[p].strip() not in ("", PICKED)]
     if len(labels) > 1 and not asked:
         flags = [p for p in labels if targets.is_flags(table, p)]
         if flags != labels and not (flags and wanted.task == "multilabel"):
@@ -131,8 +136,8 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
         notes += [f"The column {title!r} is taken as the group. Name another with --group." for title in named]
     ids, splits = (None if p is None else table.cells(p) for p in (id, split))
     texts, task, title = None, None, table.header[labels[0]] if labels else ""
+    flagged = len(labels) > 1 or (wanted.task == "multilabel" and any(targets.is_a_finding(table, p) for p in labels))
     if labels:
-        flagged = len(labels) > 1 or (wanted.task == "multilabel" and targets.is_flags(table, labels[0]))
         texts = (
             targets.findings_in(table, labels, wanted.blanks_negative)
             if flagged
@@ -140,7 +145,8 @@ def _columns(table: Table, wanted: Wanted, ways: Sequence[Names]) -> Columns:
         )
         task = targets.task_of(title, texts, flags=flagged) if wanted.task == "auto" else wanted.task
     others = {table.header[p].strip(): table.cells(p) for p in used if p not in (id, split, *labels)}
-    return Columns(list(table.rows), ids, names, texts, named, splits, title, task, others, notes)
+    positions = table, id, labels, flagged
+    return Columns(list(table.rows), ids, names, texts, named, splits, title, task, others, notes, *positions)
 
 
 def _group_names(cells: list[str]) -> list[str]:

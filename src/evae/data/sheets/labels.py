@@ -26,6 +26,15 @@ class ConflictError(EvaeError):
 
 
 @dataclass(frozen=True)
+class Sheet:
+    path: Path
+    columns: Columns
+    names: dict[int, str]  # For each entry that names images.
+    rows: dict[str, list[int]]  # Of `ids`, for each name.
+    ids: list[str]
+
+
+@dataclass(frozen=True)
 class Annotations:
     """What the sheets say of each image, besides its label."""
 
@@ -33,14 +42,7 @@ class Annotations:
     groups: np.ndarray | None  # From their columns of groups,
     named_together: np.ndarray | None  # and from ids that name several images.
     splits: np.ndarray | None
-
-
-@dataclass(frozen=True)
-class _Sheet:
-    path: Path
-    columns: Columns
-    names: dict[int, str]  # For each entry that names images.
-    rows: dict[str, list[int]]  # Of the data, for each name.
+    last: Sheet
 
 
 def apply_sheets(
@@ -54,17 +56,17 @@ def apply_sheets(
             wanted = replace(wanted, task=columns.task)
         names = columns.names or ways[0]
         found, unmatched = _matched(columns, names, path)
-        if not found:
+        if columns.lines and not found:
             raise NoMatchError(
                 f"No row of {path} names an image. It has {some(unmatched, 2)}; images are like {data.ids[0]!r}. "
                 "Paths must lead to the folder that was given, and --id-column names another column."
             )
         if unmatched:
             data = data.noting(f"{len(unmatched):,} rows of {path.name} match no image: {some(unmatched)}.")
-        if columns.labels is None:
-            data = data.noting(f"{path.name} has no column of labels.")
+        if not columns.labels:
+            data = data.noting(f"{path.name} has no {'column of labels' if columns.lines else 'rows yet'}.")
         data = data.noting(*columns.notes)
-        sheets.append(_Sheet(path, columns, found, names.rows))
+        sheets.append(Sheet(path, columns, found, names.rows, data.ids))
     if (texts := _spread(sheets, "labels", lambda columns: columns.labels, data.ids)) is not None:
         title = next(sheet.columns.title for sheet in sheets if sheet.columns.labels is not None)
         found_targets, notes = targets.from_text(texts, wanted.task, title)
@@ -72,7 +74,7 @@ def apply_sheets(
     return replace(data, columns=_other_columns(sheets, len(data))), _annotations(sheets, data.ids)
 
 
-def _other_columns(sheets: list[_Sheet], count: int) -> dict[str, np.ndarray]:
+def _other_columns(sheets: list[Sheet], count: int) -> dict[str, np.ndarray]:
     """Where rows disagree, the last one holds."""
     found: dict[str, np.ndarray] = {}
     for sheet in sheets:
@@ -83,7 +85,7 @@ def _other_columns(sheets: list[_Sheet], count: int) -> dict[str, np.ndarray]:
     return found
 
 
-def _annotations(sheets: list[_Sheet], ids: list[str]) -> Annotations:
+def _annotations(sheets: list[Sheet], ids: list[str]) -> Annotations:
     listed, together = np.zeros(len(ids), bool), np.full(len(ids), "", object)
     for sheet in sheets:
         listed[[row for name in sheet.names.values() for row in sheet.rows[name]]] = True
@@ -102,7 +104,7 @@ def _annotations(sheets: list[_Sheet], ids: list[str]) -> Annotations:
             pairs = enumerate(zip(sheet.columns.groups[title], _split_names(sheet.columns) or (), strict=True))
             absent = {group: split for entry, (group, split) in pairs if entry not in sheet.names and split in _HELD}
             stated = splits.joined(stated, np.array([group and absent.get(group, "") for group in named[-1].tolist()]))
-    return Annotations(listed, groups.joined(*named), together.astype(str), stated)
+    return Annotations(listed, groups.joined(*named), together.astype(str), stated, sheets[-1])
 
 
 def _split_names(columns: Columns) -> list[str] | None:
@@ -133,7 +135,7 @@ def _matched(columns: Columns, names: Names, path: Path) -> tuple[dict[int, str]
 
 
 def _spread(
-    sheets: list[_Sheet], what: str, column: Callable[[Columns], list[str] | None], ids: list[str]
+    sheets: list[Sheet], what: str, column: Callable[[Columns], list[str] | None], ids: list[str]
 ) -> list[str] | None:
     """A column with a cell for each image, or None if no sheet has it."""
     values: list[str] | None = None

@@ -16,6 +16,7 @@ from evae.errors import EvaeError, some
 from evae.progress import log
 
 Rows = dict[int, list[str]]  # Those that are not empty, by line number.
+DELIMITERS = ",;\t|"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
@@ -23,6 +24,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 class Table:
     header: list[str]
     rows: Rows
+    line: int = 0  # The header's, or 0 if the sheet has none.
 
     def cells(self, position: int) -> list[str]:
         return [row[position] if position < len(row) else "" for row in self.rows.values()]
@@ -106,18 +108,21 @@ def _streamed(path: Path) -> Iterator[tuple[Any, Any]]:
             )
 
 
-def _text(path: Path) -> Iterator[Rows | EvaeError]:
+def encoding_of(content: bytes) -> str:
     import chardet
 
-    content = path.read_bytes()
     # To the end, since a sheet's only accent can be in its last row.
     found = chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(content) + 1)
-    encoding = found["encoding"] or "utf-8"
-    if not encoding.lower().startswith(("ascii", "utf")):
+    return (found["encoding"] or "utf-8").lower().replace("ascii", "utf-8")
+
+
+def _text(path: Path) -> Iterator[Rows | EvaeError]:
+    content = path.read_bytes()
+    if not (encoding := encoding_of(content)).startswith("utf"):
         log.warning(f'{path} does not say how its text is encoded, and was read as {encoding}. Prefer "CSV UTF-8".')
     text = content.decode(encoding, errors="replace")
     lines = [*io.StringIO(text, newline=""), "\n"]  # A quote that opens on the last line then spans two.
-    for delimiter in [each for each in ",;\t|" if each in text] or ",":
+    for delimiter in [each for each in DELIMITERS if each in text] or ",":
         reader, rows, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), {}, 0
         try:
             for row in reader:

@@ -17,21 +17,30 @@ _FLAGS = {"1": 1, "true": 1, "0": 0, "false": 0, "-1": -1, "": None}
 _MOST_NUMBERS = 20
 
 
+def is_label(cell: str) -> bool:
+    key = folded(cell)
+    return bool(key) and not _UNKNOWN.fullmatch(key) and not _FORMULA_ERROR.fullmatch(cell.strip())
+
+
 def labels_in(table: Table, column: int) -> list[str]:
     """Empty for an unlabelled image."""
     cells = table.cells(column)
-    distinct = {cell: folded(cell) for cell in set(cells)}
     for line, cell in zip(table.rows, cells, strict=True):
         if "\n" in cell.strip() and re.search(r"[,;\t]", cell):
             raise EvaeError(f"the label on line {line} runs over several rows. Look for a quotation mark left open.")
         if "#" in cell and _FORMULA_ERROR.fullmatch(cell.strip()):
             raise EvaeError(f"the label on line {line} is the spreadsheet error {cell}. Mend it, or empty the cell.")
-    known = {cell for cell, key in distinct.items() if key and not _UNKNOWN.fullmatch(key)}
+    known = {*filter(is_label, set(cells))}
     return [cell if cell in known else "" for cell in cells]
 
 
 def is_flags(table: Table, column: int) -> bool:
     return {*map(folded, set(labels_in(table, column)))} <= set(_FLAGS)
+
+
+def is_a_finding(table: Table, column: int) -> bool:
+    """Rather than a column of their names, which an empty one called `label` is."""
+    return is_flags(table, column) and (any(labels_in(table, column)) or column not in table.like(TITLE))
 
 
 def findings_in(table: Table, columns: Sequence[int], blanks_negative: bool) -> list[str]:
