@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
-from measuring import evae
+from measuring import SLOWER, evae
 
 import evae as api
 
@@ -25,8 +25,8 @@ def fit_and_evaluate(run: Path, fit: list, test: list) -> dict:
     return figures
 
 
-def draws(data: str, work: Path, seeds: int, labels: int, minutes: float) -> None:
-    options = ["--keep-labels", labels, "--minutes", minutes]
+def draws(data: str, work: Path, seeds: int, labels: int, minutes: float, *more: str) -> None:
+    options = ["--keep-labels", labels, "--minutes", minutes * SLOWER, *more]
     results = [fit_and_evaluate(work / str(seed), [data, *options, "--seed", seed], [data]) for seed in range(seeds)]
     print({name: round(statistics.mean(each[name] for each in results), 4) for name in FIGURES})
 
@@ -50,7 +50,7 @@ def mnist(data: str, work: Path, minutes: float = 2) -> None:
 
 
 def cifar10(data: str, work: Path, minutes: float = 10) -> None:
-    draws(data, work, 1, 4000, minutes)
+    draws(data, work, 1, 4000, minutes, "--backbone", "none")
 
 
 def likelihood(data: str, work: Path) -> None:
@@ -66,11 +66,12 @@ def likelihood(data: str, work: Path) -> None:
 
 
 def backbone(data: str, work: Path) -> None:
-    """The first run also computes the features of all of CIFAR-10."""
-    train, test = api.read(data), api.read(data, split="test")
-    for labels, seed in ((40, 0), (40, 1), (40, 2), (4000, 0)):
-        model = api.EVAE(backbone="dinov2-small", keep_labels=labels, minutes=0.75, random_state=seed).fit(train)
-        print(f"{labels:,} labels, {model.summary_['seconds']:.0f} s: {1 - model.score(test):.2%} error", flush=True)
+    """On the first 4,500 training and 1,000 test images. The first run also computes their features."""
+    train, test = api.read(data).take(slice(4500)), api.read(data, split="test").take(slice(1000))
+    for labels in (40, 4000):
+        options = {"backbone": "dinov2-small,convnext-tiny", "keep_labels": labels, "steps": 1}
+        models = (api.EVAE(**options, random_state=seed).fit(train, report=False) for seed in range(10, 15))
+        print(f"{labels:,} labels: {np.mean([1 - each.score(test) for each in models]):.2%} error", flush=True)
 
 
 def pneumonia(data: str, work: Path) -> None:
@@ -106,7 +107,7 @@ def haxby(data: str, work: Path) -> None:
     sheet.loc[sheet.run.between(3, 8) & (sheet.label != "rest"), "label"] = ""
     sheet.to_csv(work / "labels.csv", index=False)
     source = [Path(data, "bold.nii.gz"), "--labels", work / "labels.csv", "--group", "run", "--ignore", "rest"]
-    fit_and_evaluate(work / "run", [*source, "--mask", Path(data, "mask.nii.gz")], source)
+    fit_and_evaluate(work / "run", [*source, "--mask", Path(data, "mask.nii.gz"), "--minutes", SLOWER / 2], source)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The default beside `--method supervised` and an SVM on the pixels, with the same labels."""
+"""The default from scratch, beside `--method supervised` and an SVM on the pixels, with the same labels."""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ SEARCHED_LABELS = 1000
 
 def network(method: str, source: list, options: list) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as run:
-        evae("fit", *source, *options, "--method", method, "--out", run)
+        evae("fit", *source, *options, "--method", method, "--backbone", "none", "--out", run)
         found = json.loads(evae("evaluate", run, *source, "--likelihood-images", 0, "--json").output)
     return found["error"], 1 - found["balanced_accuracy"]
 

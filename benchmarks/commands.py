@@ -20,7 +20,7 @@ import evae as api
 INPUTS = {"100 × 28²": (100, 28), "100,000 × 28²": (100_000, 28), "100 × 224²": (100, 224), "5,000 × 224²": (5000, 224)}
 COMMANDS = {
     "check": "check DATA --out OUT.png",
-    "fit": "fit DATA --keep-labels 50 --steps 100 --out RUN",
+    "fit": "fit DATA --keep-labels 50 --backbone none --steps 100 --out RUN",
     "predict": "predict RUN DATA --out OUT.csv",
     "evaluate": "evaluate RUN DATA",
     "embed": "embed RUN DATA --out OUT.npz",
@@ -72,7 +72,10 @@ def column(count: int, side: int, work: Path) -> dict[str, str]:
         cells[f"`evae {name}`"] = str(evae(*line.split()))
     model, data = api.load(work / "run"), api.read(work / "data.npz")
     model.report(work / "out.html", data.take(slice(100)))  # Imports all that the methods import when first called.
-    calls = {"read": (api.read, work / "data.npz"), "fit": (api.EVAE(keep_labels=50, steps=100).fit, data)}
+    calls = {
+        "read": (api.read, work / "data.npz"),
+        "fit": (api.EVAE(keep_labels=50, backbone=None, steps=100).fit, data),
+    }
     calls |= {name: (getattr(model, name), data) for name in METHODS}
     calls |= {"sample": (model.sample, 1000), "report": (model.report, work / "out.html", data)}
     times = {name: timed(*call) for name, call in calls.items()}

@@ -23,7 +23,8 @@ with tempfile.TemporaryDirectory() as folder:
     del images
     (work / "labels.csv").write_text("id,label\n" + "".join(f"{row},{row % 2}\n" for row in range(20)))
     resource.setrlimit(resource.RLIMIT_DATA, (ALLOWED, ALLOWED))
-    fit = evae("fit", work / "images.npy", "--labels", work / "labels.csv", "--steps", 100, "--out", work / "run")
+    options = ["--backbone", "none", "--steps", 100, "--out", work / "run"]
+    fit = evae("fit", work / "images.npy", "--labels", work / "labels.csv", *options)
     predict = evae("predict", work / "run", work / "images.npy", "--out", work / "predictions.csv")
     labels = np.loadtxt(work / "predictions.csv", int, delimiter=",", skiprows=1, usecols=1)
     print(f"{count:,} images, 4 GiB, under a cap of 1 GiB: fit {fit.seconds:.0f} s, predict {predict.seconds:.0f} s")

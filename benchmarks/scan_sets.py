@@ -1,5 +1,7 @@
 """The five scan sets, each a folder with images/ and labels.csv, beside the peer's features of them."""
 
+import argparse
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,7 +33,7 @@ class ScanSet:
 
     @cached_property
     def test(self) -> evae.Dataset:
-        return self.read("test")
+        return self.train.test(self.train.reading)
 
     def peer_features(self, data: evae.Dataset) -> np.ndarray:
         files = sorted((self.folder / "images").iterdir())
@@ -41,4 +43,14 @@ class ScanSet:
 
 def quickly(data: evae.Dataset, y: object = None, kind: type = evae.EVAE, **options: object) -> evae.EVAE:
     """With backbones the classifier is whole before the first step, and the others would train only the generator."""
-    return kind(steps=1, size=16, **options).fit(data, y)
+    return kind(steps=1, size=16, **options).fit(data, y, report=False)
+
+
+def main(description: str, *measures: Callable[[list[ScanSet]], None]) -> None:
+    by_name = {each.__name__: each for each in measures}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("measure", choices=by_name)
+    parser.add_argument("data", type=Path, help="the folder that holds the sets")
+    parser.add_argument("--sets", nargs="+", default=NAMES)
+    arguments = parser.parse_args()
+    by_name[arguments.measure]([ScanSet(arguments.data / name) for name in arguments.sets])

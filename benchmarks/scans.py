@@ -1,6 +1,5 @@
 """The default beside the peer on the five scan sets: from a cold cache, against the number of labels, and over α."""
 
-import argparse
 import json
 import signal
 import subprocess
@@ -14,13 +13,13 @@ import peer
 from matplotlib.figure import Figure
 from measuring import SLOWER
 from measuring import evae as command
-from scan_sets import NAMES, SEEDS, ScanSet, quickly
+from scan_sets import SEEDS, ScanSet, main, quickly
 from sklearn.metrics import balanced_accuracy_score
 
 from evae.data.splits import keep_labels
 
 LABELS = (25, 50, 100, 300, 1000)
-ALPHAS = ("0", "0.001c", "0.01c", "align", "1c", "10c")
+ALPHAS = ("0", "0.001c", "0.01c", "align", "1c")
 
 
 def cold(sets: list[ScanSet]) -> None:
@@ -86,10 +85,4 @@ def scratch(sets: list[ScanSet]) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (cold, labels, alpha, scratch)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=tasks)
-    parser.add_argument("data", type=Path, help="the folder that holds the sets")
-    parser.add_argument("--sets", nargs="+", default=NAMES)
-    arguments = parser.parse_args()
-    tasks[arguments.task]([ScanSet(arguments.data / name) for name in arguments.sets])
+    main(__doc__, cold, labels, alpha, scratch)

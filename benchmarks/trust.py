@@ -60,7 +60,7 @@ def case(name: str, data: Path, seed: int) -> tuple[evae.Dataset, np.ndarray, ev
 
 
 def trained(method: str, train: evae.Dataset, labels: np.ndarray, seed: int, minutes: float) -> evae.Baseline:
-    return evae.Baseline(method, minutes=minutes, random_state=seed).fit(train, labels)
+    return evae.Baseline(method, backbone=None, minutes=minutes, random_state=seed).fit(train, labels)
 
 
 def against_labels_alone(name: str, data: Path, seed: int, minutes: float) -> dict:

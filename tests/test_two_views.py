@@ -11,6 +11,7 @@ import torch
 from helpers import bars, same_weights, save_image
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import recall_score
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 import evae
@@ -161,9 +162,9 @@ def test_labels_that_are_no_fair_sample_do_not_drag_the_boundary():
     z = torch.nn.functional.normalize(z - z.mean(0))
     for rows, fair in ((torch.arange(150, 250), False), (torch.arange(0, 2000, 20), True)):
         problem = Ridge(z[rows], y[rows], z, z.T @ z / 2000)
-        weights = discriminant.weights(problem, 2, self_trains=True)
-        right = (z @ weights[:-1] + weights[-1]).argmax(1) == y
-        assert problem.labels_are_fair() == fair and min(right[:200].float().mean(), right[200:].float().mean()) > 0.75
+        found = (discriminant.weights(problem, 2, self_trains=each) for each in (False, True))
+        alone, helped = (recall_score(y, (z @ each[:-1] + each[-1]).argmax(1), average=None) for each in found)
+        assert problem.labels_are_fair() == fair and (helped > alone - 0.1).all() and helped.mean() > 0.8
 
 
 @given(st.lists(st.tuples(st.integers(-1, 3), st.integers(0, 15)), min_size=20, max_size=60))

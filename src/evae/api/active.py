@@ -29,6 +29,7 @@ from evae.training.device import choose_device
 from evae.training.precision import lowest_dtype
 
 _GROWTH = 1.25  # Of the images seen, after which the views are coupled again.
+_FEWEST_SCORED = 20  # With fewer labels, whole classes are still missing.
 _PIXEL_VALUES = 1024  # In each view, without backbones.
 
 
@@ -114,7 +115,7 @@ class ActiveLearner:
             return None
         part, units = self._of_pool(pool, targets, groups)
         folds = Folds.of(part, units, self.config.seed).first(len(part.names))
-        if not ((task := _task(part)) and folds.scored):
+        if len(folds.rows) < _FEWEST_SCORED or not (task := _task(part)):
             return None
         validation = CrossValidation(task, pool.z, part, folds)
         head, labels = validation.best(True, None), part.values[folds.rows]
@@ -130,7 +131,7 @@ class ActiveLearner:
             fewer = validation.scored_without(hidden, True).numpy()
             with_half = float(task.score(fewer, labels, weights[None])[0])
         doubt, likelier = task.doubt(unseen, labels, operating), replace(part, values=task.decided(unseen))
-        flagged = np.flatnonzero(doubt > DOUBTFUL)
+        flagged = np.flatnonzero(doubt > DOUBTFUL).tolist()
         doubts = {int(pool.rows[folds.rows[each]]): (float(doubt[each]), str(likelier.text(each))) for each in flagged}
         return Estimate(results, with_half, doubts)
 

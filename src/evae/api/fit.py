@@ -72,7 +72,7 @@ class Fit:
             self._train(model, data, inputs, group)  # Its stages also select between classifiers, and calibrate.
             if not model.findings.facts:  # The weights are saved by now, so that a stop here costs no training.
                 estimation.complete(model, data, inputs.without_draws())
-                review.complete(model, data, inputs.without_draws(), test)
+                review.complete(model, data, inputs.without_draws(), test, examples=self.report)
                 self._save(model)
             if report:
                 from evae.report.page import write_report

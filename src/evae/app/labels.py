@@ -111,7 +111,7 @@ class Labels:
             distinct.setdefault(folded(name), name)
         self.classes = [*distinct.values()]
         # Labels that come from another sheet, or from a row for several images.
-        labelled = ((now.ids[row], row) for row in np.flatnonzero(now.targets.known))
+        labelled = ((now.ids[row], row) for row in np.flatnonzero(now.targets.known).tolist())
         own = {id for id, text in sheet.labels.items() if text != CANNOT_TELL}
         others = {id: str(now.targets.text(row)) for id, row in labelled if id not in own}
         found = ((self.row_of.get(id), text) for id, text in (sheet.labels | others).items())

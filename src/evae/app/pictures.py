@@ -26,7 +26,8 @@ class Pictures:
 
     def thumbnail(self, row: int) -> bytes:
         image, content = self.data.channels_last[row], io.BytesIO()
-        tile = thumbnails.tiles(image[None], *_window(image), _THUMBNAIL_SIDE)[0]
+        low, high = _window(image)
+        tile = thumbnails.tiles(image[None], low, high, _THUMBNAIL_SIDE)[0]
         Image.fromarray(tile[..., 0] if tile.shape[-1] == 1 else tile).save(content, "png", compress_level=1)
         return content.getvalue()
 

@@ -58,7 +58,8 @@ class EditedSheet:
         self.picked: dict[str, str] = {}
         for entry, name in sheet.names.items():
             if len(rows := sheet.rows[name]) == 1:
-                id = id if (id := sheet.ids[rows[0]]) in ids else name  # Within a split, an array's rows are numbers.
+                id = sheet.ids[rows[0]]
+                id = id if id in ids else name  # Within a split, an array's rows are numbers.
                 self.lines[id].append(line := columns.lines[entry])
                 marked = any(CANNOT_TELL in table.rows[line][each : each + 1] for each in self.positions)
                 if text := (columns.labels and tidy_label(columns.labels[entry])) or CANNOT_TELL * marked:

@@ -53,16 +53,20 @@ def _gradient(model: Model, view: Tensor, of: Tensor, label: int | None) -> Tens
 
 
 def _of_patches(model: Model, backbones: list[Backbone], x: Tensor, label: int | None) -> Tensor:
-    """Class activation maps (Zhou et al., 2016): the head's answer to each patch, as if it filled the image."""
+    """Class activation maps (Zhou et al., 2016): the head's answer to each patch, as if it filled the image.
+
+    A transformer's patches all know of the whole image, so they count only where no backbone is convolutional.
+    """
     with torch.no_grad():
         tokens = [backbone.tokens(x) for backbone in backbones]
     features = torch.cat([pooled(*each) for each in tokens], 1).requires_grad_()
     gradient, start, layers = _gradient(model, features, features, label), 0, []
-    for grids, summary in tokens:
+    counted = [each for each in backbones if each.is_convolutional] or backbones
+    for backbone, (grids, summary) in zip(backbones, tokens, strict=True):
         for grid in grids:
             direction = gradient[:, start : (start := start + 2 * grid.shape[-1])].unflatten(1, (2, -1)).sum(1)
             scores = torch.einsum("nrcw,nw->nrc", grid, direction)
-            layers.append(functional.interpolate(scores[:, None], _SIDE, mode="bilinear")[:, 0])
+            layers += [functional.interpolate(scores[:, None], _SIDE, mode="bilinear")[:, 0]] * (backbone in counted)
         start += summary.shape[1]
     return torch.stack(layers).sum(0)
 

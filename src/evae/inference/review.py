@@ -31,7 +31,7 @@ _LISTED = 12  # Odd images, doubtful labels and reconstructions.
 _INTERPOLATION_STEPS = 15
 
 
-def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None) -> None:
+def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None, examples: bool) -> None:
     """Adds to a finished model all that is found from its training images, and its results on a test split."""
     recipe = model.recipe
     if recipe.method == "evae":
@@ -46,7 +46,7 @@ def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None) 
     if test is not None:
         scored, found = test, Predictions.by(model, model.probabilities(test.images), test)
         model.test = _results(found)
-    if found is not None:
+    if found is not None and examples:
         _add_examples(model, model.findings, scored, found)
 
 

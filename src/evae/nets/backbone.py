@@ -33,7 +33,7 @@ class Backbone(nn.Module):
 
     def __init__(self, folder: Path, side: int | None = None, *, last_layer: bool = False) -> None:
         super().__init__()
-        self.last_layer = last_layer
+        self.last_layer, self.is_convolutional = last_layer, False  # The check below finds that out.
         try:
             config = json.loads((folder / "config.json").read_bytes())
             model, processor, missing = _timm(folder, config) if "pretrained_cfg" in config else self._load(folder)
@@ -70,7 +70,8 @@ class Backbone(nn.Module):
         """Normalised grids from three depths, each (N, rows, columns, width), and the model's own summary."""
         outputs = self._outputs(x)
         last, hidden = outputs.last_hidden_state.float(), outputs.hidden_states
-        if last.ndim == 4:
+        self.is_convolutional = last.ndim == 4
+        if self.is_convolutional:
             grids, summary = [each.movedim(1, -1) for each in hidden[-3:]], last.mean((2, 3))
         else:  # Class and register tokens come before a square of patches.
             chosen = [hidden[math.ceil(depth * (len(hidden) - 1))] for depth in _DEPTHS]

@@ -99,9 +99,9 @@ class Multiclass(Task):
         return np.asarray((self.decided(probabilities) != targets) * self.confidence(probabilities))
 
     def doubt(self, probabilities: np.ndarray, targets: np.ndarray, operating: Operating) -> np.ndarray:
-        """A label that the model would give itself is never doubted."""
+        """A label that the model would give itself is never doubted. More classes take more certainty."""
         best, given = self.confidence(probabilities), probabilities[np.arange(len(targets)), targets]
-        return np.asarray(best / (best + given))
+        return np.asarray(best / (best + given * (self.outputs - 1) ** 0.5))
 
     def one_against_the_rest(self, targets: np.ndarray) -> np.ndarray:
         return np.asarray(targets[:, None] == np.arange(self.outputs), np.int8)

@@ -111,11 +111,11 @@ const targets = () => view == "label" ? current ? [current] : [] : grid.selected
 /** What Enter gives, and the words on its button. */
 function proposal() {
   const named = state.classes.map(each => each.name).filter(name => findings.has(name)), typed = $("#number").value.trim();
-  if (view == "alike" && anchor && !named.length && !typed) return [anchor.label, `Confirm ${spoken(anchor.label)}`];
+  if (view == "alike" && anchor && !named.length && !typed) return [anchor.label, "Confirm"];
   if (state.task == "multilabel") return [named.join("|") || "No Finding", named.length ? "Save" : "No finding"];
   if (state.task == "regression") return [typed, "Save"];
   const guess = view == "label" && state.classes.some(each => each.name == current?.guess) && current.guess;
-  return guess ? [guess, `Accept ${guess}`] : [];
+  return guess ? [guess, "Accept"] : [];
 }
 
 function showAnswers() {
@@ -134,7 +134,7 @@ function showAnswers() {
   $("#unsure").disabled = none;
   $("#skip").hidden = view != "label";
   $("#undo").disabled = !state.undoable && !pending;
-  $("#hint").textContent = !names.length && state.task != "regression" ? "Add the first names under the estimate, or press N."
+  $("#hint").textContent = !names.length && state.task != "regression" ? "Add the first names beside or below this."
     : view != "label" ? `${targets().length} selected.`
     : current?.label ? `Now labelled ${spoken(current.label)}.`
     : current?.guess ? `The model's guess: ${spoken(current.guess)}.`
@@ -149,7 +149,9 @@ function choose(name, event) {
 
 /** The second half of a double click would fall on an image that has not been seen. */
 function isRepeat(event) {
-  return event?.detail > 0 && -lastClick + (lastClick = event.timeStamp) < DOUBLE_CLICK;
+  if (!event?.detail) return false;
+  if (event.timeStamp - lastClick < DOUBLE_CLICK) return true;
+  lastClick = event.timeStamp;
 }
 
 async function answer(label, event, command = "label") {

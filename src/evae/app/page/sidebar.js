@@ -12,7 +12,7 @@ export function showSidebar(state, send) {
     state.seen < state.to_see && `The model has seen ${thousands(state.seen)} of ${thousands(state.to_see)} images so far.`,
   ].filter(Boolean).join(" ");
   $("#estimate b").textContent = estimate?.value ?? "";
-  $("#estimate span").textContent = estimate ? `${estimate.name} to expect on new images. 95% interval ${estimate.interval}.` : "An estimate of the model's accuracy comes with about ten labels.";
+  $("#estimate span").textContent = estimate ? `${estimate.name} to expect on new images. 95% interval ${estimate.interval}.` : "An estimate of the model's accuracy comes with 20 labels.";
   $("#trend").textContent = estimate?.trend ?? "";
   if (drawn != (drawn = JSON.stringify([state.curve, estimate?.measure]))) drawCurve(estimate ? state.curve : [], estimate?.measure);
 

@@ -50,7 +50,7 @@ function redraw() {
   const [centre, span] = windowOf(shown), range = shown.high - shown.low || 1;
   Object.assign(level, { min: Math.min(shown.low, centre), max: Math.max(shown.high, centre), value: centre });
   Object.assign(width, { min: range / 500, max: Math.max(1.5 * range, span), value: span });
-  for (const control of [level, width]) control.nextElementSibling.value = +(+control.value).toPrecision(range > 100 ? 4 : 3) | 0 || +(+control.value).toPrecision(2);
+  for (const control of [level, width]) control.nextElementSibling.value = range > 100 ? Math.round(control.value) : +(+control.value).toPrecision(3);
   draw(shown);
 }
 
