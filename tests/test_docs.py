@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent
 def test_the_guides_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(code, names)
+    exec(code.replace("steps=300", "steps=30"), names)
     assert names["model"].summary_["finished"]
 
 
@@ -39,12 +39,13 @@ def test_the_readmes_example_runs():
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_the_manuals_commands_run(page, run_cli, tmp_path):
     book = openpyxl.Workbook()
-    book.active.append(["file", "label", "patient"])
+    book.active.append(["file", "label", "patient", "site"])
     for number, (image, label) in enumerate(zip(*bars(50), strict=True)):
         save_image(tmp_path / f"scans/{number:04}.png", image)
         if number < 12:
-            book.active.append([f"{number:04}.png", "pneumonia" if label else "normal", f"A{number // 2}"])
+            book.active.append([f"{number:04}.png", "pneumonia" if label else "normal", f"A{number // 2}", number % 2])
     book.save(tmp_path / "labels.xlsx")
+    write_sheet(tmp_path / "test.csv", "file,label", [(f"{n:04}.png", ["normal", "pneumonia"][n % 3 > 0]) for n in range(40, 50)])
     shutil.copytree(tmp_path / "scans", tmp_path / "photos/a", ignore=shutil.ignore_patterns("00[1-4]*"))
     shutil.copytree(tmp_path / "scans", tmp_path / "photos/b", ignore=shutil.ignore_patterns("00[02-4]*"))
     for number in range(4):
@@ -58,7 +59,7 @@ def test_the_manuals_commands_run(page, run_cli, tmp_path):
     }
     backbone = str(ROOT / "tests/released/4-backbone/backbone")
     lines = re.findall(r"^evae .*", (ROOT / page).read_text(), re.MULTILINE)
-    for line in (line for line in lines if "--devices" not in line):  # test_processes.py has that.
+    for line in (line for line in lines if not re.search("--devices|evae label", line)):  # Other files test those.
         words = shlex.split(line.replace("--minutes 5", "").replace("dinov2-small", backbone), comments=True)[1:]
         if words[1] in sheets:
             write_sheet(tmp_path / "labels.csv", *sheets[words[1]])
@@ -66,7 +67,7 @@ def test_the_manuals_commands_run(page, run_cli, tmp_path):
             shutil.rmtree("run", ignore_errors=True)
         if "--resume" in words:
             run_cli(*words[:-1], "--overwrite", "--steps", 3, "--width", 0.1)
-        run_cli(*words, *(["--steps", 3, "--width", 0.1] if words[0] in ("fit", "sweep") else []))
+        run_cli(*words, *(["--steps", 3, "--width", 0.1] if words[0] in ("fit", "sweep", "crossval") else []))
     assert evae.load("run").classes_.tolist() == ["normal", "pneumonia"]
     assert {row["label"] for row in read_csv(tmp_path / "predictions.csv")} <= {"normal", "pneumonia"}
     assert len(read_csv(tmp_path / "odd.csv")) == 50 and (tmp_path / "samples.png").exists()

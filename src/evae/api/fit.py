@@ -31,7 +31,7 @@ from evae.training.device import choose_device, computing
 from evae.training.loop import Snapshot, Trainer
 from evae.training.processes import ProcessGroup
 
-_REPORT_SECONDS = 2.0
+_REPORT_SECONDS, _HEAT_MAP_SECONDS = 2.0, 2.0  # The latter with backbones.
 
 
 @dataclass
@@ -139,7 +139,7 @@ class Fit:
             self.model = model
             return
         steps, minutes = scaling.budget_of(model.config, model.recipe, model.device)
-        length = f"{steps:,} steps" if steps else f"{minutes:g} minutes"
+        length = f"{steps:,} steps" if steps else f"{minutes:g} min"
         where = f"{group.size} × {model.device.type}" if group.size > 1 else model.device
         task = f" for the task {data.task}" * bool(data.classes)
         counts = f"{len(data):,} images, {model.data.labelled:,} labelled"
@@ -150,7 +150,8 @@ class Fit:
             if self.resume:
                 with runs.damage_reported(self.out or Path()):
                     trainer.restore(model.snapshot)
-            trainer.train(Budget(steps, minutes, self.started, _REPORT_SECONDS * bool(self.out and self.report)), save)
+            reserve = self.report * (_REPORT_SECONDS * bool(self.out) + _HEAT_MAP_SECONDS * bool(model.backbones))
+            trainer.train(Budget(steps, minutes, self.started, reserve), save)
 
 
 def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:

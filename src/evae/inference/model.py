@@ -36,7 +36,7 @@ from evae.training.validation import Validation
 
 Rows = np.ndarray | None  # Positions, or None for all.
 # What names images or gives their labels, and so stays out of run.json.
-_RECORDS = ("skipped", "warnings", "shortcuts", "labels", "name")
+_RECORDS = ("skipped", "warnings", "shortcuts", "labels", "held_out_digests", "name")
 
 
 def label_type(task: str) -> str:
