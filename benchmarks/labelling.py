@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 from scan_sets import SEEDS, ScanSet, main, quickly
 
 import evae
@@ -105,12 +104,7 @@ def speed(sets: list[ScanSet]) -> None:
             (sheet, truth), data, classes = emptied(scans, folder), scans.folder / "images", scans.train.classes
             sheet.unlink()
             if count:
-                data, truth = Path(folder, "images"), {}
-                data.mkdir()
-                for number in range(count):
-                    shift, row = divmod(number, len(scans.train))
-                    Image.fromarray(scans.train.images[row, shift % 9 :, shift // 9 :]).save(data / f"{number}.jpg")
-                    truth[f"{number}.jpg"] = classes[scans.train.labels[row]]
+                truth = scans.enlarged(data := Path(folder, "images"), count)
                 pd.DataFrame({"file": [*truth], "label": ""}).to_csv(sheet, index=False)
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
             began, waits = time.monotonic(), []

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import peer
+from PIL import Image
 
 import evae
 
@@ -34,6 +35,16 @@ class ScanSet:
     @cached_property
     def test(self) -> evae.Dataset:
         return self.train.test(self.train.reading)
+
+    def enlarged(self, folder: Path, count: int) -> dict[str, str]:
+        """Writes so many different crops of the training images, and returns each file's label."""
+        folder.mkdir()
+        labels = {}
+        for number in range(count):
+            shift, row = divmod(number, len(self.train))
+            Image.fromarray(self.train.images[row, shift % 9 :, shift // 9 :]).save(folder / f"{number}.jpg")
+            labels[f"{number}.jpg"] = self.train.targets.text(row)
+        return labels
 
     def peer_features(self, data: evae.Dataset) -> np.ndarray:
         files = sorted((self.folder / "images").iterdir())

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import peer
 from matplotlib.figure import Figure
 from measuring import SLOWER
@@ -38,6 +39,23 @@ def cold(sets: list[ScanSet]) -> None:
         print(
             f"{scans.folder.name}: {seconds:.0f} s, {found['data']['images']} of {len(scans.train)} images at {sides}"
         )
+
+
+def again(sets: list[ScanSet]) -> None:
+    """The whole command with cached features, for the classifier alone."""
+    for scans in sets:
+        with tempfile.TemporaryDirectory() as run:
+            print(scans.folder.name, command("fit", *scans.source, "--keep-labels", 100, "--steps", 1, "--out", run))
+
+
+def large(sets: list[ScanSet]) -> None:
+    """Whether three minutes hold for 100,000 images. Give it an empty EVAE_CACHE."""
+    with tempfile.TemporaryDirectory() as folder:
+        found, sheet = sets[0].enlarged(images := Path(folder, "images"), 100_000), Path(folder, "labels.csv")
+        pd.DataFrame([*found.items()][:100], columns=["file", "label"]).to_csv(sheet, index=False)
+        fit = command("fit", images, "--labels", sheet, "--minutes", 3, "--out", Path(folder, "run"), "--json")
+        summary = json.loads(fit.output)
+        print(fit, *summary["notes"], summary["backbones"], summary["estimate"]["balanced_accuracy"])
 
 
 def ours(scans: ScanSet, labels: int, seed: int, **options: object) -> float:
@@ -75,14 +93,18 @@ def alpha(sets: list[ScanSet]) -> None:
 
 
 def scratch(sets: list[ScanSet]) -> None:
+    """One draw, for half a minute, at the 32 pixels that suit so short a run."""
     for scans in sets:
         for count in (25, 100, min(1000, len(scans.train))):
             with tempfile.TemporaryDirectory() as run:
-                options = ["--backbone", "none", "--keep-labels", count, "--minutes", SLOWER, "--seed", SEEDS[0]]
-                command("fit", *scans.source, *options, "--out", run)
-                found = json.loads(command("evaluate", run, *scans.source, "--likelihood-images", 0, "--json").output)
-            print(f"{scans.folder.name}, {count} labels: {found['balanced_accuracy']:.1%}", flush=True)
+                options = ["--backbone", "none", "--size", 32, "--keep-labels", count, "--minutes", SLOWER / 2]
+                fit = command("fit", *scans.source, *options, "--seed", SEEDS[0], "--out", run, "--json")
+            found = json.loads(fit.output)["test"]
+            print(
+                f"{scans.folder.name}, {count} labels: {found['balanced_accuracy']:.1%} of {found['labelled']}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    main(__doc__, cold, labels, alpha, scratch)
+    main(__doc__, cold, again, large, labels, alpha, scratch)

@@ -45,7 +45,11 @@ def test_the_manuals_commands_run(page, run_cli, tmp_path):
         if number < 12:
             book.active.append([f"{number:04}.png", "pneumonia" if label else "normal", f"A{number // 2}", number % 2])
     book.save(tmp_path / "labels.xlsx")
-    write_sheet(tmp_path / "test.csv", "file,label", [(f"{n:04}.png", ["normal", "pneumonia"][n % 3 > 0]) for n in range(40, 50)])
+    write_sheet(
+        tmp_path / "test.csv",
+        "file,label",
+        [(f"{n:04}.png", ["normal", "pneumonia"][n % 3 > 0]) for n in range(40, 50)],
+    )
     shutil.copytree(tmp_path / "scans", tmp_path / "photos/a", ignore=shutil.ignore_patterns("00[1-4]*"))
     shutil.copytree(tmp_path / "scans", tmp_path / "photos/b", ignore=shutil.ignore_patterns("00[02-4]*"))
     for number in range(4):

@@ -121,6 +121,8 @@ def test_a_sheet_that_cannot_be_read_is_not_written_over(page):
     assert "quotation mark" in page.label("002.png", "square") and Path("labels.csv").read_text() == broken
     Path("labels.csv").write_text("id,label\n000.png,level\n")
     assert not page.label("002.png", "square") and not page.get()["notes"]
+    Path("labels.csv").chmod(0o444)
+    assert "read-only" in page.label("003.png", "level") and len(as_fit_reads()) == 2
 
 
 @pytest.mark.parametrize("full", ["sheet", "history"])

@@ -264,3 +264,16 @@ def test_scikit_learn_cross_validates_with_unlabelled_images_and_groups(tmp_path
 def test_scikit_learns_checks_that_need_no_flat_rows(estimator, check):
     getattr(estimator_checks, f"check_{check}")(type(estimator).__name__, estimator)
     assert is_regressor(estimator) == (estimator.task == "regression") != is_classifier(estimator)
+
+
+@pytest.mark.parametrize(
+    ("text", "task", "classes"),
+    [
+        ("file;age\n" + "".join(f"{n}.png;{20 + n},{n}\n" for n in range(8)), "regression", ["age"]),
+        ("file,label\n0.png,No Finding\n1.png,Mass\0|Edema\n", "multilabel", ["Edema", "Mass"]),
+    ],
+)
+def test_decimal_commas_beside_numbered_files_and_findings_that_never_come_alone(tmp_path, text, task, classes):
+    (tmp_path / "l.csv").write_text(text)
+    data = evae.read(image_folder(tmp_path / "scans", [f"{n}.png" for n in range(8)]), labels=tmp_path / "l.csv")
+    assert (data.task, data.classes) == (task, classes)

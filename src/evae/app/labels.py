@@ -94,7 +94,7 @@ class Labels:
         if not len(data):
             raise EvaeError(f"No image can be read. {data.skipped_note}")
         sheet = EditedSheet(sheets.last, set(data.ids), wanted.blanks_negative)
-        self._stamp = stamp
+        self._stamp: tuple[int, ...] | None = stamp
         return data, sheet
 
     def _take(self, now: Dataset, sheet: EditedSheet) -> None:
@@ -128,12 +128,12 @@ class Labels:
 
     def refresh(self) -> None:
         """While the sheet cannot be read, `problem` says why."""
-        if stamp_of(self.path) != self._stamp:
+        if (stamp := stamp_of(self.path)) != self._stamp:
             try:
                 self._take(*self._read())
                 self.problem = ""
             except (EvaeError, OSError, UnicodeError) as error:
-                self._stamp, self.problem = (), str(error)
+                self._stamp, self.problem = stamp, str(error)
 
     def snapshot(self) -> Snapshot:
         return Snapshot({**self.texts}, [*self.classes], self.task, self.allowed, self.groups)
@@ -207,7 +207,7 @@ class Labels:
         try:
             number = self.history.add(changes, None if classes is None else self.classes, undoes)
             if changes:
-                self.sheet.write(changes)
+                self.sheet.write(changes, self._stamp)
                 self._stamp = stamp_of(self.path)
         except (OSError, sqlite3.Error, EvaeError, UnicodeError) as error:
             self._stamp = ()

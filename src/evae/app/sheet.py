@@ -2,9 +2,9 @@
 
 import csv
 import io
-import os
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from evae.checkpoint.atomic import write_atomically
 from evae.data import conversion
@@ -26,10 +26,10 @@ class Change:
     picked: str = ""
 
 
-def stamp_of(path: os.PathLike[str]) -> tuple[int, ...] | None:
+def stamp_of(path: Path) -> tuple[int, ...] | None:
     """Changes whenever the file does."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        status = path.stat()
     except FileNotFoundError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
@@ -81,7 +81,8 @@ class EditedSheet:
         titles = [self.header[each].strip() for each in self.positions if self.columns.flagged]
         return [title for title in titles if not conversion.is_no_finding(title)]
 
-    def write(self, changes: list[Change]) -> None:
+    def write(self, changes: list[Change], stamp: tuple[int, ...] | None) -> None:
+        """`stamp` is the file's as it was read, or last written."""
         self.positions = self.positions or [self._column("label")]
         picked = self._column(PICKED) if self.columns.table.line else None
         for change in changes:
@@ -98,7 +99,11 @@ class EditedSheet:
             content = "".join(self.records.values()).encode(self.encoding)
         except UnicodeEncodeError as error:
             letters = error.object[error.start : error.end]
-            raise EvaeError(f'{self.path.name} has no way to hold {letters!r}. Save it as "CSV UTF-8".') from None
+            raise EvaeError(f'its encoding cannot hold {letters!r}. Save it as "CSV UTF-8".') from None
+        if stamp_of(self.path) != stamp:
+            raise EvaeError("another program has just changed it. Try again.")
+        if not self.path.stat().st_mode & 0o222:
+            raise EvaeError("it is read-only.")
         write_atomically(self.path.resolve(), content)
 
     def _cells(self, label: str) -> list[str]:
@@ -113,7 +118,7 @@ class EditedSheet:
             if conversion.is_no_finding(name):
                 flags = [str(int(conversion.is_no_finding(title))) for title in titles]
             elif (position := counterparts([name], titles)[0]) is None:
-                raise EvaeError(f"{self.path.name} has a column for each label, and none for {name!r}. Add it there.")
+                raise EvaeError(f"it has a column for each label, and none for {name!r}. Add it there.")
             else:
                 flags[position] = "1" if name == part else "-1"
         return flags

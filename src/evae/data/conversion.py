@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evae.data import targets as kinds
-from evae.data.names import as_number, counterparts, folded
+from evae.data.names import as_number, counterparts, folded, tidy
 from evae.data.targets import UNLABELLED, Targets
 from evae.errors import EvaeError, some
 
@@ -77,7 +77,7 @@ def findings_from_text(texts: Sequence[str]) -> Targets:
     names: dict[str, str] = {}
     listed = {text: [each for each in parts_of(text) if not is_no_finding(each)] for text in dict.fromkeys(texts)}
     for part in (part.removeprefix(UNKNOWN_MARK) for parts in listed.values() for part in parts):
-        names.setdefault(folded(part), " ".join(part.split()))
+        names.setdefault(folded(part), tidy(part))
     keys = sorted(names)
     if not keys and any(texts):
         keys, names = ["finding"], {"finding": "Finding"}

@@ -17,6 +17,7 @@ from evae.data.targets import AT_RANDOM, BY_MODEL, Targets
 from evae.errors import EvaeError, check_range
 from evae.inference import evaluation, outliers
 from evae.inference.model import Model
+from evae.tasks.multiclass import Multiclass
 
 _WIDEST = 640
 _COMPARED_LABELS = 2000
@@ -72,8 +73,9 @@ class ModelOutputs:
             Targets(model.task.decided(self.probabilities), model.classes, given.task),
         )
         known &= labels < len(model.classes) if given.has_classes else True
-        if given.has_classes and not model.recipe.views:
-            found, likelier, doubt = label_issues.find(self.probabilities, self.features, self.latents, labels, known)
+        if isinstance(model.task, Multiclass) and not model.recipe.views:
+            odds = self.probabilities / model.task.decision_priors  # Or a rare class's labels would all be doubted.
+            found, likelier, doubt = label_issues.find(odds, self.features, self.latents, labels, known)
             own = replace(own, values=likelier)
         else:
             probabilities, unseen = _unseen(model, data.take(self.rows[known]), self.probabilities[known])

@@ -46,7 +46,9 @@ def comparison(model: Model) -> dict[str, Any]:
     if verdict == "helped" and steps and steps < _FAIR_STEPS:
         verdict = "too little time"
     among = f" from {groups:,} group{'s' * (groups > 1)}" if groups < len(selection.labels) else ""
-    how, shorter = ("held-out", f", in a shorter training of {steps:,} steps") if steps else ("cross-validated, unweighted", "")
+    how, shorter = (
+        ("held-out", f", in a shorter training of {steps:,} steps") if steps else ("cross-validated, unweighted", "")
+    )
     text = (
         f"{_HEADLINES[verdict]} On {len(selection.labels):,} {how} labels{among}, {model.task.compared_by} was "
         f"{helped:.1%} with them and {alone:.1%} from the labels alone{shorter}: "

@@ -95,7 +95,7 @@ def trend(results: Results, with_half: float | None) -> str:
         return "It is too early to tell how much more labels will add."
     gain = (with_half - results[measure]) / max(with_half, 1e-30) if measure == "mae" else results[measure] - with_half
     advice = "More labels still pay." if gain > _WORTHWHILE else "More labels now seem to add little."
-    return f"{advice} Half as many would have given {figure(measure, with_half)}."
+    return f"{advice} A random half of them gives {figure(measure, with_half)}."
 
 
 def own_source(model: Model) -> str:

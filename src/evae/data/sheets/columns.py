@@ -8,7 +8,7 @@ from pathlib import Path
 from evae.data.names import folded
 from evae.data.sheets import id_column, split_column, targets
 from evae.data.sheets.matching import Names
-from evae.data.sheets.tables import Rows, Table, read_tables, title_key
+from evae.data.sheets.tables import WORKBOOKS, Rows, Table, read_tables, title_key
 from evae.data.targets import PICKED
 from evae.errors import EvaeError, some
 
@@ -66,6 +66,8 @@ def read_columns(path: Path, wanted: Wanted, ways: Sequence[Names]) -> Columns:
     if errors and not with_ids:
         raise EvaeError(f"In {path}, {errors[0]}")
     found = with_ids or found
+    if path.suffix.lower() not in WORKBOOKS:  # Split at its decimal commas, a sheet has no header, and digits for ids.
+        found = [columns for columns in found if columns.table.line] or found
     if not found:
         raise EvaeError(f"{path} has no table of labels. It needs a header row such as `file,label`.")
     if any(columns != found[0] for columns in found):

@@ -67,7 +67,7 @@ def task_of(title: str, cells: list[str], *, flags: bool) -> str:
         one_hot = not any("|" in cell or conversion.UNKNOWN_MARK in cell or cell == NO_FINDING for cell in set(cells))
         return "multiclass" if one_hot else "multilabel"
     named = [part for value in values if len(parts := conversion.parts_of(value)) > 1 for part in parts]
-    if values.intersection(named) or len(set(named)) < len(named):
+    if values.intersection(named) or len(set(named)) < len(named) or (named and folded(NO_FINDING) in values):
         return "multilabel"
     numbers = [*map(conversion.number_in, values)]
     words = [value for value, number in zip(values, numbers, strict=True) if number is None]
