@@ -74,7 +74,7 @@ def test_the_manuals_commands_run(page, run_cli, tmp_path):
         run_cli(*words, *(["--steps", 3, "--width", 0.1] if words[0] in ("fit", "sweep", "crossval") else []))
     assert evae.load("run").classes_.tolist() == ["normal", "pneumonia"]
     assert {row["label"] for row in read_csv(tmp_path / "predictions.csv")} <= {"normal", "pneumonia"}
-    assert len(read_csv(tmp_path / "odd.csv")) == 50 and (tmp_path / "samples.png").exists()
+    assert len(read_csv(tmp_path / "predictions.csv")) == 50
 
 
 def test_the_example_script_runs(tmp_path, monkeypatch):

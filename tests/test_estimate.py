@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 from helpers import bars, read_csv, same_weights
 from PIL import Image
+from scipy.special import softmax
+from sklearn.metrics import balanced_accuracy_score
 
 import evae
+from evae.data.targets import LabelStatistics
+from evae.tasks import task_for
 
 X, Y = bars(240)
 FEW = np.where(np.arange(240) < 90, Y, -1)
@@ -135,3 +139,14 @@ def test_a_heat_map_peaks_on_what_tells_the_classes_apart(run_cli, views, backbo
         sorted(path.name for path in Path("maps").iterdir()) == ["0.png", "1.png"]
         and Image.open("maps/1.png").mode == "RGB"
     )
+
+
+@pytest.mark.parametrize(("separation", "gain"), [(1.4, 0.03), (6, -0.002)])
+def test_a_bias_mends_under_calling_on_a_hard_task_and_leaves_an_easy_one_alone(separation, gain):
+    random, task = np.random.default_rng(0), task_for(LabelStatistics((80, 20)), balanced=True)
+    y = random.uniform(size=20_000) < 0.2
+    logits = separation * (random.normal(size=len(y)) + separation * (y - 0.5)) + np.log(1 / 4) - 1
+    probabilities = softmax(np.stack([0 * logits, logits], 1), 1)
+    mended = probabilities * np.exp(task.bias_for(probabilities))
+    before, after = (balanced_accuracy_score(y, task.decided(each)) for each in (probabilities, mended))
+    assert after > before + gain

@@ -110,6 +110,7 @@ def test_reload_back_two_tabs_a_double_click_a_full_disk_and_a_stopped_server(tr
         page.dblclick("#choices button >> nth=2")
         expected[undone] = "square"
         expect(page.locator("#count")).to_contain_text("2 of 40")
+        assert {row["picked"] for row in read_csv(Path("labels.csv"))} <= {"random", "model"}
         for move in (page.reload, lambda: (page.goto("about:blank"), page.go_back())):
             move()
             assert shown(page) not in (skipped, *expected) and sheet() == expected

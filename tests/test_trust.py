@@ -124,12 +124,14 @@ def test_calibration_undoes_overconfidence_and_few_labels_do_not_make_it_certain
     torch.manual_seed(0)
     logits = 2 * torch.randn(3000, 5)
     labels, inflated = logits.softmax(1).multinomial(1)[:, 0], (3 * logits).softmax(1)
-    inverse = Multiclass(()).inverse_temperature(inflated, labels)
+    inverse = Multiclass((), False).inverse_temperature(inflated, labels)
     assert inverse == pytest.approx(1 / 3, rel=0.08)
     confidence, predicted = (3 * inverse * logits).softmax(1).max(1)
     assert calibration_error(confidence.numpy(), (predicted == labels).numpy()) < 0.03
     assert (
-        1 < Multiclass(()).inverse_temperature(torch.tensor([[0.9, 0.1]] * 8), torch.zeros(8, dtype=torch.long)) < 1.5
+        1
+        < Multiclass((), False).inverse_temperature(torch.tensor([[0.9, 0.1]] * 8), torch.zeros(8, dtype=torch.long))
+        < 1.5
     )
 
 

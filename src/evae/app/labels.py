@@ -155,16 +155,17 @@ class Labels:
         if changes:
             self._save(changes)
 
-    def undo(self, number: int) -> list[int]:
-        """The rows that changed. A label that was changed again in the sheet stays."""
+    def undo(self, number: int) -> dict[int, str]:
+        """The rows that changed, and how they were picked. A label that was changed again in the sheet stays."""
         self.refresh()
         if number != self.undoable:
             raise EvaeError("Another tab has changed the labels since.")
         changes, classes = self.history.action(number)
-        kept = [each for each in changes if self.texts.get(self.row_of.get(each.id, -1), "") == each.after]
-        changes = [Change(each.id, each.after, each.before, each.before and each.picked) for each in kept]
-        self._save([each for each in changes if each.id in self.row_of], classes, number)
-        return [self.row_of[each.id] for each in changes if each.id in self.row_of]
+        rows = ((self.row_of.get(each.id), each) for each in changes)
+        kept = {row: each for row, each in rows if row is not None and self.texts.get(row, "") == each.after}
+        back = [Change(each.id, each.after, each.before, each.before and each.picked) for each in kept.values()]
+        self._save(back, classes, number)
+        return {row: each.picked for row, each in kept.items()}
 
     def settle_missing(self, restore: bool) -> None:
         """Labels that were given here and are gone from the sheet, as when an older copy was saved over it."""

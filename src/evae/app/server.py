@@ -33,7 +33,7 @@ class Command(msgspec.Struct, forbid_unknown_fields=True):
     do: Literal["label", "undo", "skip", "unskip", "add", "move", "rename", "restore", "forget", "train"]
     seen: dict[int, str] = {}  # Rows, with the labels that the page showed for them.
     label: str = ""
-    picked: Literal["", "random", "model", "look-alike"] = ""
+    picked: str = ""
     name: str = ""
     number: int = 0
 
@@ -82,9 +82,9 @@ def application(session: Session, token: str) -> Guard:
         labels, rows = session.labels, [*map(row_of, command.seen)]
         actions: dict[str, Callable[[], Any]] = {
             "label": lambda: session.label(command.seen, command.label, command.picked),
-            "undo": lambda: [*map(session.item, labels.undo(command.number))],
-            "skip": lambda: [*map(session.skip, rows)] and None,
-            "unskip": lambda: session.skip(None),
+            "undo": lambda: [session.item(*each) for each in labels.undo(command.number).items()],
+            "skip": lambda: session.set_skipped(session.skipped.union(rows)),
+            "unskip": lambda: session.set_skipped(set()),
             "add": lambda: labels.add_class(command.name),
             "move": lambda: labels.move_class_up(command.label),
             "rename": lambda: labels.rename_class(command.label, command.name),

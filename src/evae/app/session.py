@@ -95,9 +95,8 @@ class Session:
         for row in seen:
             self.doubts.pop(row, None)
 
-    def skip(self, row: int | None) -> None:
-        """Without a row, the skipped images come back."""
-        self.skipped = set() if row is None else self.skipped | {row}
+    def set_skipped(self, rows: set[int]) -> None:
+        self.skipped = rows
         self.labels.version += 1
 
     def train(self) -> None:

@@ -70,6 +70,8 @@ def _from_4(description: dict[str, Any], weights: dict[str, Tensor]) -> None:
         for old, new in _RENAMED:
             name = re.sub(old, new, name)
         weights[name if name.startswith("selection.") else f"method.{name}"] = tensor
+    if "selection.probabilities" in weights:
+        weights["selection.bias"] = torch.zeros(weights["selection.probabilities"].shape[-1])
     for prefix in [name.removesuffix("priors") for name in weights if name.endswith("alignment.priors")]:
         weights |= {prefix + name: weights[f"{prefix}priors"].clone() for name in ("reference", "estimate")}
         weights |= {f"{prefix}bias": torch.zeros_like(weights[f"{prefix}priors"]), f"{prefix}steps": torch.zeros(())}

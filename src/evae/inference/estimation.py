@@ -1,6 +1,9 @@
 """What to expect on new images, from a run's predictions for labels that it had not seen."""
 
+from dataclasses import replace
+
 import numpy as np
+import torch
 
 from evae.analysis import intervals, shortcuts
 from evae.analysis.intervals import Sample
@@ -13,17 +16,24 @@ from evae.data.targets import PICKED
 from evae.inference.evaluation import Predictions
 from evae.inference.model import Model
 from evae.progress import log
+from evae.training.selection import HoldOutSelection
 
-_COMPARED_VALUES = 2**21  # Of the images whose margins the labelled ones' are compared with.
+_FEWEST_COMPARED, _COMPARED_VALUES = 300, 2**21  # Of the images whose margins the labelled ones' are compared with.
 
 
 def complete(model: Model, data: Dataset, inputs: Inputs) -> None:
-    """Once the model has scored its labels: their weights, its operating point, and what else predicts them."""
-    if model.data.weights or (found := _as_scored(model)) is None:
+    """Once the classifier is whole: its bias, its labels' weights, its operating point, and what else predicts them."""
+    if model.data.weights or model.selection is None or not (model.recipe.views or model.snapshot.state.finished):
         return
-    count = len(data) if model.recipe.views else max(200, _COMPARED_VALUES // model.recipe.data.pixels)
+    count = len(data) if model.recipe.views else max(_FEWEST_COMPARED, _COMPARED_VALUES // model.recipe.data.pixels)
     others = (order := shuffled(len(data)))[~data.targets.known[order]][:count]
-    margins = model.task.margin(model.probabilities(inputs, others)) if len(others) else np.empty(0)
+    unlabelled = model.probabilities(inputs, others) if len(others) else np.empty((0, model.task.outputs), np.float32)
+    if isinstance(model.selection, HoldOutSelection):
+        model.selection.bias.copy_(bias := torch.from_numpy(model.task.bias_for(unlabelled)).float())
+        model.snapshot = replace(model.snapshot, weights=model.snapshot.weights | {"selection.bias": bias})
+        unlabelled = model.task.calibrated(torch.from_numpy(unlabelled), torch.ones(()), bias).numpy()
+    found, margins = _as_scored(model), model.task.margin(unlabelled)
+    assert found
     share = data.targets.known.mean()
     weights = intervals.post_stratified(model.task.margin(found.probabilities), margins, float(share))
     model.data.weights = (weights / weights.mean()).round(4).tolist()

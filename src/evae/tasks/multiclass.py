@@ -17,6 +17,7 @@ from evae.tasks.ridge import Ridge
 from evae.tasks.task import Operating, Task, best_scale
 
 _USUAL_SCALE = 2.0  # From a linear head's scores to logits.
+_FEWEST_EACH, _MOST_BIAS = 50, 0.8  # Unlabelled images for each class; and in logits, for a model that guesses.
 _LEAST_PRIOR = 0.1  # Of an even share. Label smoothing keeps a network from going far below that.
 
 
@@ -58,8 +59,23 @@ class Multiclass(Task):
         logits = probabilities.clamp(min=1e-30).log()
         return best_scale(lambda scale: cross_entropy(scale * logits, targets, reduction="sum"))
 
-    def calibrated(self, probabilities: Tensor, inverse_temperature: Tensor) -> Tensor:
-        return (probabilities.clamp(min=1e-30).log() * inverse_temperature).softmax(-1)
+    def calibrated(self, probabilities: Tensor, inverse_temperature: Tensor, bias: Tensor) -> Tensor:
+        return (probabilities.clamp(min=1e-30).log() * inverse_temperature + bias).softmax(-1)
+
+    def bias_for(self, unlabelled: np.ndarray) -> np.ndarray:
+        """A network that has memorised few labels under-calls rare classes, the more so the harder the task.
+
+        The best balanced answers have the priors' shares if they are all right, and even shares if they are guesses.
+        The bias moves the shares toward the point between that fits this model, and is near 0 where it is sure.
+        """
+        bias = np.zeros(self.outputs)
+        if self.balanced and self.labels.task == "multiclass" and len(unlabelled) >= _FEWEST_EACH * self.outputs:
+            skill = np.sqrt(min(1, unlabelled.var(0).sum() / max(1e-9, 1 - np.square(unlabelled.mean(0)).sum())))
+            wanted, most = skill * self.priors.numpy() + (1 - skill) / self.outputs, _MOST_BIAS * (1 - skill)
+            for _ in range(100):
+                called = np.bincount(self.decided(unlabelled * np.exp(bias)), minlength=self.outputs) / len(unlabelled)
+                bias = (bias + 0.2 * (wanted - called)).clip(-most, most)
+        return bias
 
     def linear(self, problem: Ridge, *, self_trains: bool) -> Tensor:
         return discriminant.weights(problem, self.outputs, self_trains=self_trains)

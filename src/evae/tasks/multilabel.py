@@ -78,7 +78,7 @@ class Multilabel(Task):
         soft = self.soft_targets(targets) * self.outputs**0.5
         return best_scale(lambda scale: self.loss(self._scaled(probabilities, scale), soft))
 
-    def calibrated(self, probabilities: Tensor, inverse_temperature: Tensor) -> Tensor:
+    def calibrated(self, probabilities: Tensor, inverse_temperature: Tensor, bias: Tensor) -> Tensor:
         return self._scaled(probabilities, inverse_temperature).sigmoid()
 
     def _scaled(self, probabilities: Tensor, scale: Tensor) -> Tensor:

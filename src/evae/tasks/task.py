@@ -95,8 +95,12 @@ class Task:
     def inverse_temperature(self, probabilities: Tensor, targets: Tensor) -> float:
         return 1.0
 
-    def calibrated(self, probabilities: Tensor, inverse_temperature: Tensor) -> Tensor:
+    def calibrated(self, probabilities: Tensor, inverse_temperature: Tensor, bias: Tensor) -> Tensor:
         return probabilities
+
+    def bias_for(self, unlabelled: np.ndarray) -> np.ndarray:
+        """For a finished network's logits, from its probabilities for images without a label."""
+        return np.zeros(self.outputs)
 
     def linear(self, problem: Ridge, *, self_trains: bool) -> Tensor:
         """From a frozen representation and a constant 1 to scores, (d + 1, scores)."""

@@ -20,12 +20,14 @@ _EVERY_LABEL = 0.45  # The last share of the budget, in which the held-out label
 class HoldOutSelection(Validation):
     labels_only_steps: Tensor
     inverse_temperature: Tensor
+    bias: Tensor  # Set once training has finished.
 
     def __init__(self, task: Task, held_out: int, classifier: Classifier) -> None:
         super().__init__(task, held_out)
         self.labels_only = copy.deepcopy(classifier).requires_grad_(False).eval()
         self.register_buffer("labels_only_steps", torch.zeros((), dtype=torch.long))
         self.register_buffer("inverse_temperature", torch.ones(()))
+        self.register_buffer("bias", torch.zeros(task.outputs))
 
     def train(self, mode: bool = True) -> Self:
         return self  # It only keeps the labels-only classifier, whose statistics must stay as they are.
@@ -60,4 +62,4 @@ class HoldOutSelection(Validation):
         ]
 
     def calibrated(self, probabilities: Tensor) -> Tensor:
-        return self.task.calibrated(probabilities, self.inverse_temperature)
+        return self.task.calibrated(probabilities, self.inverse_temperature, self.bias)
