@@ -50,7 +50,7 @@ def numbers(sets: list[ScanSet]) -> None:
 
 def mosaics(data: evae.Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
     """One to four cells at half their size, on a grid of two by two. A finding is a kind of cell."""
-    generator, side = np.random.default_rng(0), data.images.shape[1] // 2
+    generator, side = np.random.default_rng(0), min(data.images.shape[1:3]) // 2
     cells = data.images[:, : 2 * side, : 2 * side].reshape(-1, side, 2, side, 2, 3).mean((2, 4)).astype(np.uint8)
     images = np.tile(np.median(cells[:, 0], (0, 1)).astype(np.uint8), (count, 2, 2, side, side, 1))
     findings = np.zeros((count, len(data.classes)), int)
