@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from helpers import bars, tiny_convnext, tiny_model
+from helpers import bars, tiny_autoencoder, tiny_convnext, tiny_model
 from hypothesis import settings
 
 import evae
@@ -29,6 +29,11 @@ def tiny_pair(tmp_path_factory):
     return f"{tiny_model(folder / 'vit')},{tiny_convnext(folder / 'convnext')}"
 
 
+@pytest.fixture(scope="session")
+def autoencoder(tmp_path_factory):
+    return tiny_autoencoder(tmp_path_factory.mktemp("autoencoder"))
+
+
 @pytest.fixture(autouse=True)
 def tiny_defaults(request, monkeypatch):
     """`auto` gets tiny networks, which are made only if it asks."""
@@ -37,6 +42,8 @@ def tiny_defaults(request, monkeypatch):
     def tiny(name):
         if name in hub.DEFAULTS and "real_backbones" not in request.keywords:
             return request.getfixturevalue("tiny_pair").split(",")[[*hub.DEFAULTS].index(name)]
+        if name == hub.AUTOENCODER and "real_backbones" not in request.keywords:
+            return request.getfixturevalue("autoencoder")
         return source_of(name)
 
     monkeypatch.setattr(hub, "source_of", tiny)

@@ -68,6 +68,16 @@ def tiny_convnext(folder):
     return str(folder)
 
 
+def tiny_autoencoder(folder):
+    """Stable Diffusion's architecture, with random weights."""
+    from diffusers import AutoencoderKL
+
+    torch.manual_seed(0)
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+    AutoencoderKL(**blocks, block_out_channels=[4, 4, 8, 8], norm_num_groups=2).save_pretrained(folder)
+    return str(folder)
+
+
 def trainer_for(x, y=None, **options):
     torch.manual_seed(0)
     data = from_arrays(x, y)

@@ -6,10 +6,15 @@ from pathlib import Path
 
 REPORT = "a report"
 _START = "Written by evae as "
+SAMPLES, INTERPOLATION, COUNTERFACTUAL = _SYNTHETIC = "samples", "an interpolation", "a counterfactual"
 _WITHIN = 2**14  # Bytes of either end.
 
 
 def mark(kind: str) -> str:
+    return _recognised(kind) + " Synthetic, not a real case." * (kind in _SYNTHETIC)
+
+
+def _recognised(kind: str) -> str:
     return "Made by evae " if kind == REPORT else f"{_START}{kind}."  # A report says so in its footer.
 
 
@@ -27,4 +32,4 @@ def has_mark(path: Path, kind: str) -> bool:
                 ends += file.read()
     except (OSError, EOFError, zlib.error):
         return False
-    return mark(kind).encode() in ends
+    return _recognised(kind).encode() in ends

@@ -20,6 +20,7 @@ from evae.data.targets import Targets
 from evae.inference.evaluation import Predictions
 from evae.inference.outputs import DOUBTFUL
 from evae.methods.two_views import CoupledViews
+from evae.nets import features as frozen
 from evae.nets.views import BackboneView
 from evae.recipes import presets, view_choice
 from evae.tasks import Task, task_for
@@ -73,7 +74,9 @@ class ActiveLearner:
     def see(self, rows: np.ndarray, until: float = math.inf) -> None:
         """Adds these images to the pool: all that are cached, and the others `until` that time."""
         if isinstance(self.view, BackboneView):
-            rows, views = self.view.features(self.images, lowest_dtype(self.images.device), rows, until)
+            rows, views = frozen.features(
+                self.view.networks, self.images, lowest_dtype(self.images.device), rows, until
+            )
         else:
             parts = map(self._of_pixels, np.array_split(rows, 1 + len(rows) // 16))
             views = [*map(torch.cat, zip(*parts, strict=True))]

@@ -14,6 +14,7 @@ from evae.data.dataset import Dataset
 from evae.data.images import Inputs
 from evae.data.statistics import DataSample
 from evae.data.targets import BY_MODEL, PICKED
+from evae.inference.generated_examples import hashes_of
 from evae.inference.learner import Learner
 from evae.inference.model import Model, TrainingSet, label_type
 from evae.methods import method_named
@@ -78,6 +79,10 @@ def build(
     described.notes = [*notes, *seen.notes]
     snapshot = Snapshot(TrainingState(), learner.state_dict())
     model = Model(config, preprocessing, seen.view, data.classes, described, learner.to(device), snapshot, device)
+    if learner.method.vaes and presets.PRESETS[config.preset].redraws_copies:
+        model.hashes = hashes_of(inputs.images, np.arange(len(data)))
+        if parent and parent.hashes is not None:
+            model.hashes = torch.cat([model.hashes, parent.hashes]).unique(dim=0)
     return replace(model, operating=operating), data, inputs
 
 

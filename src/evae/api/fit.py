@@ -1,5 +1,6 @@
 """From a data set and options to a trained model, saved along the way."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 
 from evae import marks
 from evae.analysis import checks
-from evae.api import building, viewing, warm_start
+from evae.api import building, flow_training, viewing, warm_start
 from evae.api.opening import as_trained, open_model
 from evae.checkpoint import run as runs
 from evae.config import Config, grades
@@ -65,11 +66,16 @@ class Fit:
                 model, data, inputs = self._reopened(given) if self.resume else self._built(given, group.device)
             estimation.complete(model, data, inputs)  # A two-view classifier is whole already.
             test = self._test_split(given, model)
+            if not (self.resume or self.classifier_only):
+                model.flow = flow_training.planned(model, self.started)
             group.broadcast(model.to_run())
             if self.classifier_only and model.recipe.views:
                 self.model = model
                 return None
+            flow_only = model.snapshot.state.finished
             self._train(model, data, inputs, group)  # Its stages also select between classifiers, and calibrate.
+            if not model.position.finished:
+                self._train_flow(model, data, inputs, self.started if flow_only else time.monotonic())
             if not model.findings.facts:  # The weights are saved by now, so that a stop here costs no training.
                 estimation.complete(model, data, inputs.without_draws())
                 review.complete(model, data, inputs.without_draws(), test, examples=self.report)
@@ -122,10 +128,12 @@ class Fit:
             raise EvaeError("To resume, give the run's folder as `out`.")
         model = open_model(self.out, self.config.device, self.own)
         saved, asked = asdict(model.config), asdict(self.config)
-        if changed := [
-            f"{name}={saved[name]}" for name in sorted(self.named - {"device"}) if asked[name] != saved[name]
-        ]:
-            raise EvaeError(f"The run was started with {some(changed)}. Resume it with the same options, or with none.")
+        changed = {name for name in self.named - {"device"} if asked[name] != saved[name]}
+        if changed in ({"minutes"}, {"steps"}) and model.position.finished and flow_training.can_have_flow(model):
+            flow_training.extend(model, self.config)
+        elif changed:
+            options = some(f"{name}={saved[name]}" for name in sorted(changed))
+            raise EvaeError(f"The run was started with {options}. Resume it with the same options, or with none.")
         return model, *_trained_on(model, given)
 
     def _train(self, model: Model, data: Dataset, inputs: Inputs, group: ProcessGroup) -> None:
@@ -135,10 +143,14 @@ class Fit:
                 self._save(model)
 
         if model.snapshot.state.finished:
-            log.info("The run has already finished.")
+            if model.position.finished:
+                log.info("The run has already finished.")
             self.model = model
             return
         steps, minutes = scaling.budget_of(model.config, model.recipe, model.device)
+        budget = Budget(steps, minutes, self.started, self._reserve(model))
+        if model.flow and (minutes := model.flow.description.minutes):
+            budget = Budget(None, minutes := round(minutes * flow_training.VAE_SHARE, 2), time.monotonic())
         length = f"{steps:,} steps" if steps else f"{minutes:g} min"
         where = f"{group.size} × {model.device.type}" if group.size > 1 else model.device
         task = f" for the task {data.task}" * bool(data.classes)
@@ -150,8 +162,16 @@ class Fit:
             if self.resume:
                 with runs.damage_reported(self.out or Path()):
                     trainer.restore(model.snapshot)
-            reserve = self.report * (_REPORT_SECONDS * bool(self.out) + _HEAT_MAP_SECONDS * bool(model.backbones))
-            trainer.train(Budget(steps, minutes, self.started, reserve), save)
+            trainer.train(budget, save)
+
+    def _train_flow(self, model: Model, data: Dataset, inputs: Inputs, started: float) -> None:
+        flow_training.train(model, data, inputs, started, self._reserve(model), lambda: self._save(model))
+        if model.findings.facts and self.report:  # The run had finished once before.
+            review.add_generated(model, model.findings, data, inputs)
+            self._save(model)
+
+    def _reserve(self, model: Model) -> float:
+        return self.report * (_REPORT_SECONDS * bool(self.out) + _HEAT_MAP_SECONDS * bool(model.backbones))
 
 
 def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:

@@ -43,7 +43,7 @@ class Trained:
     def open(path: PathLike, device: str, own: tuple[Custom, Custom] = (None, None)) -> "Trained":
         trained = Trained()
         trained.model_ = model = open_model(Path(path), device, own)
-        trained.random_state, state = model.config.seed, model.snapshot.state
+        trained.random_state, state = model.config.seed, model.position
         if not state.finished:
             log.warning(f"The run in {path} stopped at {state.progress:.0%} of its budget. Resume it to finish.")
         return trained
@@ -65,7 +65,7 @@ class Trained:
     @property
     def summary_(self) -> dict[str, Any]:
         """How training ended: its length, α's regime, the estimate, and the results on any test split."""
-        model, state = self._model, self._model.snapshot.state
+        model, state, flow = self._model, self._model.snapshot.state, self._model.drawing_flow
         return {
             "method": model.config.method,
             "images": model.data.images,
@@ -76,7 +76,8 @@ class Trained:
             "notes": model.data.notes,
             "steps": state.step,
             "seconds": state.seconds,
-            "finished": state.finished,
+            "finished": model.position.finished,
+            "generator": flow.summary if flow else None,
             **model.coupling,
             **({"comparison": verdict.comparison(model)} if model.classes else {}),
             "estimate": self.estimate_,
@@ -213,7 +214,10 @@ class Trained:
         prior: bool = False,
         random_state: int | None = None,
     ) -> np.ndarray:
-        """Latents come from Gaussians fitted to each class's training images, or with `prior` from the prior."""
+        """Latents come from Gaussians fitted to each class's training images, or with `prior` from the prior.
+
+        Near copies of training images are drawn again.
+        """
         seed = seed_from(self.random_state if random_state is None else random_state)
         return generation.sample(self._model, n, label, decoder, prior=prior, seed=seed)
 
@@ -222,6 +226,10 @@ class Trained:
         shape = self._model.preprocessing.given_shape
         ends = [np.reshape(end, shape) if np.shape(end) == (1, *shape) else end for end in (a, b)]
         return generation.interpolate(self._model, self._data(ends).images, steps, decoder)
+
+    def counterfactual(self, X: Any, label: Any) -> np.ndarray:
+        """The images as the model thinks they would be with this label. All else in them stays as it is."""
+        return generation.counterfactual(self._model, self._data(X).images, label)
 
     def evaluate(
         self,

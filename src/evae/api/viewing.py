@@ -13,6 +13,7 @@ from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
 from evae.inference.model import Model
 from evae.methods import method_named
+from evae.nets.features import features
 from evae.nets.hub import UnavailableError
 from evae.nets.views import BackboneView, PixelView, View
 from evae.progress import log
@@ -82,15 +83,15 @@ def seen_through(
     order, least = view_choice.priority(data.targets, config)
     if new:
         view = view_choice.sized(view, images, order, int(data.targets.known.sum()), until, device)
-    rows, features = view.features(images, lowest_dtype(device), order, until, least)
+    rows, found = features(view.networks, images, lowest_dtype(device), order, until, least)
     notes: tuple[str, ...] = ()
     if len(rows) < len(data):
         labels = f"{data.targets.known[rows].sum():,} of {data.targets.known.sum():,} labels"
         remedy = "Give a budget in minutes" if config.steps else "Give it more minutes, or run it again,"
         notes = (f"The budget allowed {len(rows):,} of {len(data):,} images, with {labels}. {remedy} to use more.",)
     part = only(data, rows)
-    inputs = Inputs(Images(part.images, prep, cpu), torch.cat(features, 1))
-    return Seen(view, part, inputs, rows, tuple(each.shape[1] for each in features), notes)
+    inputs = Inputs(Images(part.images, prep, cpu), torch.cat(found, 1))
+    return Seen(view, part, inputs, rows, tuple(each.shape[1] for each in found), notes)
 
 
 def affordable(model: Model, test: Dataset, config: Config, started: float) -> Dataset:
@@ -107,11 +108,8 @@ def affordable(model: Model, test: Dataset, config: Config, started: float) -> D
         Images(test.images, model.preprocessing, model.device),
         view_choice.deadline(config, started, _TEST_SHARE),
     )
-    return test.take(
-        model.view.features(
-            images, lowest_dtype(model.device), order[: _BY_STEPS if config.steps else None], until, 32
-        )[0]
-    )
+    order = order[: _BY_STEPS if config.steps else None]
+    return test.take(features(model.backbones, images, lowest_dtype(model.device), order, until, 32)[0])
 
 
 def only(data: Dataset, rows: np.ndarray) -> Dataset:

@@ -28,7 +28,7 @@ FORMAT = 5
 MANIFEST = "run.json"
 REPORT = "report.html"
 _LOCK = ".lock"
-_PARTS = dict.fromkeys(("weights", "training", "anchors", "pictures"), "safetensors")
+_PARTS = dict.fromkeys(("weights", "training", "anchors", "pictures", "flow", "hashes"), "safetensors")
 _PARTS |= {"history": "jsonl", "records": "json", "findings": "json"}
 _CODECS: dict[str, tuple[Callable[[Any], bytes], Callable[[bytes], Any]]] = {
     "safetensors": (lambda tensors: to_bytes({k: v.cpu().contiguous() for k, v in tensors.items()}), from_bytes),
@@ -50,6 +50,8 @@ class Run:
     records: dict[str, Any] = field(default_factory=dict)  # Skipped files, warnings and the labels given.
     findings: dict[str, Any] = field(default_factory=dict)  # What the report says of single images,
     pictures: dict[str, Tensor] = field(default_factory=dict)  # and those images.
+    flow: dict[str, Tensor] = field(default_factory=dict)  # Its weights, and any optimisers' state.
+    hashes: dict[str, Tensor] = field(default_factory=dict)  # Perceptual ones, of the training images.
 
 
 @contextmanager

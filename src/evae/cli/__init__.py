@@ -20,7 +20,8 @@ app = typer.Typer(
 )
 for command in (
     train.demo, train.check, label.label, train.fit, use.predict, use.evaluate, use.compare, train.crossval,
-    use.explain, use.embed, use.sample, use.interpolate, advice.suggest, advice.outliers, advice.report, use.export,
+    use.explain, use.embed, use.sample, use.interpolate, use.counterfactual,
+    advice.suggest, advice.outliers, advice.report, use.export,
     research.sweep, research.reproduce,
 ):  # fmt: skip
     app.command()(command)

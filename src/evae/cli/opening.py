@@ -4,9 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evae.cli.options import Source
+from evae.errors import EvaeError
 from evae.progress import log
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from evae.api.trained import Trained
     from evae.data.dataset import Dataset
 
@@ -31,3 +34,14 @@ def open_with_data(
     if dataset.skipped:
         log.warning(dataset.skipped_note)
     return model, dataset
+
+
+def image_named(text: str, dataset: "Dataset", data: str) -> "np.ndarray":
+    """One that is to be pictured."""
+    from evae.data.sheets.matching import Matcher
+
+    if (id := Matcher(dataset.ids, Path(data) if Path(data).is_dir() else Path(data).parent).find(text)) is None:
+        raise EvaeError(f"No readable image has the id {text!r}. An id is a path within the data, or a row number.")
+    if id in dataset.burned_in:
+        raise EvaeError(f"{id} has text burned in, its header says, so it is never pictured. Choose another image.")
+    return dataset.images[dataset.ids.index(id)]  # type: ignore[no-any-return]

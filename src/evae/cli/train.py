@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Exit, Option
 
+from evae import marks
 from evae.cli.options import Data, Devices, Json, Overwrite, Slices, Source, Standardise, flags_of, show
 from evae.config import CONTACT_SHEET, Config
 from evae.errors import EvaeError
@@ -35,8 +36,8 @@ def demo(
     folders = (Path("evae-demo" + f"-{number}" * (number > 1)) for number in itertools.count(1))
     out = out or next(folder for folder in folders if not folder.exists())
     table = spreadsheets.output(out / "predictions.csv", "predictions", overwrite)
-    grid = Output(out / "samples.png", "samples", overwrite).check()
-    strip = Output(out / "interpolation.png", "an interpolation", overwrite).check()
+    grid = Output(out / "samples.png", marks.SAMPLES, overwrite).check()
+    strip = Output(out / "interpolation.png", marks.INTERPOLATION, overwrite).check()
     model = evae.EVAE(keep_labels=50, minutes=0.4, backbone=None)
     model.fit(evae.read("digits"), out=out, overwrite=overwrite, started=started)
     test, prep = evae.read("digits", split="test"), model.model_.preprocessing
@@ -94,7 +95,9 @@ def fit(
     data: Data,
     *,
     out: Annotated[Path, Option(help="The folder for the run.")],
-    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue the run in --out; with a larger budget, its generator.")
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run and the report in --out.")] = False,
     init: Annotated[Path | None, Option(help="A trained run to start from, after more labels have come.")] = None,
     devices: Devices = None,
@@ -135,6 +138,8 @@ def fit(
     summary = model.summary_
     views = ", ".join(each["name"] + f" at {each['size']}" * bool(each["size"]) for each in summary["backbones"])
     brief = {name: summary[name] for name in _SUMMARY if name in summary} | {"backbones": views or "none"}
+    if flow := summary["generator"]:
+        brief["generator"] = f"{flow['size']} pixels, {flow['steps']:,} steps on {flow['images']:,} images"
     show(summary if as_json else brief, as_json)
     if not as_json:
         lines = wording.in_brief(model.model_) if "comparison" in summary else []

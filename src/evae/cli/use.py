@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from evae.cli.opening import open_run, open_with_data
+from evae import marks
+from evae.cli.opening import image_named, open_run, open_with_data
 from evae.cli.options import Data, Device, Json, Overwrite, PerGroup, Run, Sheet, Source, flags_of, show
 from evae.config import Config
-from evae.errors import EvaeError
 
 Decoder = Annotated[str, Option(help="base, scaffold or both.")]
 
@@ -140,7 +140,7 @@ def sample(
     from evae.report import pictures
     from evae.report.files import Output
 
-    file = Output(out, "samples", overwrite)
+    file = Output(out, marks.SAMPLES, overwrite)
     if file.suffix:
         file.check()
     model = open_run(run, device)
@@ -163,22 +163,40 @@ def interpolate(
     source: Source,
 ) -> None:
     """Morph one image into another, in one row for each decoder."""
-    from evae.data.sheets.matching import Matcher
     from evae.report import pictures
     from evae.report.files import Output
 
     source.check_output(out, data)
-    file = Output(out, "an interpolation", overwrite).check()
+    file = Output(out, marks.INTERPOLATION, overwrite).check()
     model, dataset = open_with_data(run, data, source, device, whole=True)
-    matcher, ends = Matcher(dataset.ids, Path(data) if Path(data).is_dir() else Path(data).parent), []
-    for text in (start, end):
-        if (id := matcher.find(text)) is None:
-            raise EvaeError(f"No readable image has the id {text!r}. An id is a path within the data, or a row number.")
-        if id in dataset.burned_in:
-            raise EvaeError(f"{id} has text burned in, its header says, so it is never pictured. Choose another image.")
-        ends.append(dataset.images[dataset.ids.index(id)])
-    pictures.write_interpolation(file, model.interpolate(ends[0], ends[1], steps, "both"), model.model_.preprocessing)
+    first, last = (image_named(id, dataset, data) for id in (start, end))
+    pictures.write_interpolation(file, model.interpolate(first, last, steps, "both"), model.model_.preprocessing)
     print(f"Wrote {out}.")
+
+
+@flags_of(Source, "source")
+def counterfactual(
+    run: Run,
+    data: Data,
+    *,
+    id: Annotated[str, Option(help="The image's id.")],
+    to: Annotated[str, Option(help="The class, finding or number that it should have.")],
+    out: Annotated[Path, Option(help="A .png, .npy or .nii.gz file.")],
+    overwrite: Overwrite = False,
+    device: Device = Config.device,
+    source: Source,
+) -> None:
+    """An image, the same as the model thinks it would be in another class, and the difference."""
+    from evae.report import pictures
+    from evae.report.files import Output
+
+    source.check_output(out, data)
+    file = Output(out, marks.COUNTERFACTUAL, overwrite).check()
+    model, dataset = open_with_data(run, data, source, device, whole=True)
+    before = image_named(id, dataset, data)[None]
+    after = model.counterfactual(before, to)
+    pictures.write_counterfactual(file, before, after, model.model_.preprocessing)
+    print(f"Wrote {out}. It shows what the model has learned, shortcuts included, and is no evidence about this case.")
 
 
 def export(

@@ -39,3 +39,11 @@ def with_heat(images: np.ndarray, maps: np.ndarray, low: float, high: float, lon
     strength = np.array(heat) / 255
     colour = 255 * np.concatenate([np.ones_like(strength), strength**2 * 0.85, 0 * strength], -1)  # Red to yellow.
     return np.asarray(np.array(pictures) * (1 - 0.6 * strength) + 0.6 * strength * colour, np.uint8)
+
+
+def difference(before: np.ndarray, after: np.ndarray, longest: int | None = None) -> np.ndarray:
+    """White where nothing changes, red where an image gets brighter and blue where darker, each to its own scale."""
+    change = (after - before.astype(np.float32)).mean(-1, keepdims=True)
+    change /= np.abs(change).max(tuple(range(1, change.ndim)), keepdims=True) + 1e-12
+    brighter, darker = (tiles(sign * change, 0, 1, longest) for sign in (1, -1))
+    return np.asarray(255 - np.concatenate([darker, np.maximum(brighter, darker), brighter], -1))

@@ -20,6 +20,7 @@ from evae.data.images import Images, Inputs
 from evae.data.names import counterparts
 from evae.data.preprocessing import Preprocessing
 from evae.errors import EvaeError
+from evae.inference.flow import Flow, FlowDescription
 from evae.inference.learner import Learner
 from evae.methods.method import Method
 from evae.nets.allowance import Allowance
@@ -86,6 +87,7 @@ class Description:
     norms: ReferenceStatistics = field(default_factory=dict)
     operating: Operating = field(default_factory=Operating)
     test: dict[str, Any] | None = None
+    flow: FlowDescription | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ class Model:
     findings: Findings = field(default_factory=Findings)
     operating: Operating = field(default_factory=Operating)
     test: dict[str, Any] | None = None  # Results on the data's own test split.
+    flow: Flow | None = None
+    hashes: Tensor | None = None  # Of the training images, to tell copies by. Formats 1 to 4 have none.
 
     @classmethod
     def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> "Model":
@@ -127,13 +131,17 @@ class Model:
         limits.check(max(data.shape), max(SIZES[1], 2**17 * data.registered), "the networks' longest side")
         limits.check(max(map(math.prod, (prep.given_shape, prep.input_shape))), limits.VOXELS, "the size of an image")
         # Besides the weights, a few blank images are sent through each network to learn its output's shape.
-        allowance = 4 * sum(each.numel() for each in run.weights.values()) + 16 * min(data.pixels, 2**26) + 2**20
+        allowance = (
+            4 * sum(each.numel() for each in (run.weights | run.flow).values()) + 16 * min(data.pixels, 2**26) + 2**20
+        )
         with computing(0, torch.device("cpu")), Allowance(allowance):
             learner = Learner(Networks(saved.recipe, *own))
+            flow = Flow.of(saved.flow, run.flow) if saved.flow else None
         learner.load_state_dict(run.weights)
         snapshot = Snapshot(saved.position, run.weights, run.training, run.history)
         model = cls(saved.config, prep, saved.backbone or PixelView(), saved.classes, saved.data, learner, snapshot)
         model.coupling, model.reference_statistics, model.reference_tensors = saved.summary, saved.norms, run.anchors
+        model.flow, model.hashes = flow, run.hashes.get("images")
         return replace(model, findings=Findings(run.findings, run.pictures), operating=saved.operating, test=saved.test)
 
     def to_run(self) -> Run:
@@ -141,20 +149,26 @@ class Model:
         own = {"encoder": networks.own_encoder is not None, "decoder": networks.own_decoder is not None}
         backbone = self.view if isinstance(self.view, BackboneView) else None
         parts = self.config, own, backbone, self.classes, self.recipe, self.preprocessing, snapshot.state, self.data
-        found = self.coupling, self.reference_statistics, self.operating, self.test
+        flow = replace(self.flow.description, position=self.flow.snapshot.state) if self.flow else None
+        found = self.coupling, self.reference_statistics, self.operating, self.test, flow
         description = msgspec.to_builtins(Description(__version__, *parts, *found))
         records = {name: description["data"].pop(name) for name in _RECORDS if name in description["data"]}
         run = Run(description, snapshot.weights, snapshot.optimisers, snapshot.history, self.reference_tensors, records)
+        run = replace(run, flow=self.flow.snapshot.weights | self.flow.snapshot.optimisers if self.flow else {})
+        run = replace(run, hashes={} if self.hashes is None else {"images": self.hashes})
         return replace(run, findings=self.findings.facts, pictures=self.findings.pictures)
 
     def to_export(self) -> Run:
         """The run without a pixel, id or label of any image."""
         run = self.to_run()
         anchors = {name: each for name, each in run.anchors.items() if name != "features"}  # They can be voxels.
-        return Run(run.description | {"exported": True}, run.weights, run.training, run.history, anchors)
+        description = run.description | {"exported": True}
+        return replace(run, description=description, anchors=anchors, records={}, findings={}, pictures={})
 
     def on(self, device: torch.device) -> "Model":
         with computing(0, device):
+            if self.flow:
+                self.flow.method.to(device)
             return replace(self, learner=self.learner.to(device), device=device)
 
     @property
@@ -174,6 +188,16 @@ class Model:
         if not self.method.vaes:
             raise EvaeError(f"The method {self.config.method} has no decoder. Train with the method evae or vae.")
         return self.method.vaes
+
+    @property
+    def drawing_flow(self) -> Flow | None:
+        """Once it has begun to learn."""
+        return self.flow if self.flow and self.flow.snapshot.state.step else None
+
+    @property
+    def position(self) -> TrainingState:
+        """Of the method or, after that has finished, of any flow."""
+        return self.flow.snapshot.state if self.flow and self.snapshot.state.finished else self.snapshot.state
 
     @property
     def backbones(self) -> list[Pretrained]:

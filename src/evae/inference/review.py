@@ -13,7 +13,7 @@ from evae.data.dataset import Dataset
 from evae.data.images import Inputs
 from evae.data.targets import Targets
 from evae.errors import EvaeError
-from evae.inference import coupling, estimation, outliers, outputs
+from evae.inference import coupling, estimation, generated_examples, outliers, outputs
 from evae.inference.evaluation import Predictions
 from evae.inference.heat_maps import heat_maps
 from evae.inference.model import Findings, Model
@@ -27,8 +27,7 @@ _GALLERY_SIDE = 256
 _EXPLAINED = 6
 _BLANK = 128  # In place of an image with text burned in.
 _SUGGESTED = 24
-_LISTED = 12  # Odd images, doubtful labels and reconstructions.
-_INTERPOLATION_STEPS = 15
+_LISTED = 12  # Odd images, doubtful labels and mistakes.
 
 
 def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None, examples: bool) -> None:
@@ -48,6 +47,14 @@ def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None, 
         model.test = _results(found)
     if found is not None and examples:
         _add_examples(model, model.findings, scored, found)
+    if examples:
+        add_generated(model, model.findings, data, inputs)
+
+
+def add_generated(model: Model, findings: Findings, data: Dataset, inputs: Inputs) -> None:
+    found = generated_examples.of(model, data, inputs)
+    findings.facts.update(found.facts)
+    findings.pictures.update(found.pictures)
 
 
 def of_other_images(model: Model, data: Dataset) -> Findings:
@@ -56,6 +63,7 @@ def of_other_images(model: Model, data: Dataset) -> Findings:
     # A test image is not for labelling, and its row number would name another image among the training ones.
     findings = _findings(model, data, inputs, MOST, data.targets.known | model.is_held_out(data))
     findings.facts["other_data"] = data.name
+    add_generated(model, findings, data, inputs)
     if model.classes and len(rows := np.flatnonzero(data.targets.known & ~model.was_labelled(data))):
         found = Predictions.by(model, model.probabilities(inputs, rows), data.take(rows))
         findings.facts["results"] = _results(found)
@@ -130,11 +138,6 @@ def _findings(model: Model, data: Dataset, inputs: Inputs, count: int, barred: n
         "odd": _thumbnails(model, data, suspects[odd]),
         "doubts": _thumbnails(model, data, doubted[:_LISTED]),
     }
-    showable = data.showable[on_the_map]
-    if model.method.vaes and showable.any():
-        examples, classes = on_the_map[showable], predicted[showable]
-        other = int(np.argmax(classes != classes[0])) or len(classes) - 1
-        pictures |= _generated(model, inputs, examples[:_LISTED], examples[[0, other]])
     return Findings(findings, pictures)
 
 
@@ -158,27 +161,6 @@ def _thumbnails(model: Model, data: Dataset, rows: np.ndarray, side: int = _GALL
     pictures = np.concatenate(tiles)
     pictures[~data.showable[rows]] = _BLANK
     return torch.from_numpy(pictures)
-
-
-@torch.no_grad()
-def _generated(model: Model, inputs: Inputs, examples: np.ndarray, ends: np.ndarray) -> dict[str, Tensor]:
-    """At the size that the networks see, and with the originals as they see them."""
-    method = model.method.eval()
-
-    def shown(x: Tensor) -> Tensor:
-        return torch.from_numpy(thumbnails.tiles(x.movedim(1, -1).cpu().numpy(), 0, 1, _GALLERY_SIDE))
-
-    def drawn(z: Tensor) -> list[Tensor]:
-        return [shown(x) for x in method.decode(z)]
-
-    start, end = method.latents(*inputs[ends])
-    view, pixels = inputs[examples]
-    way = torch.linspace(0, 1, _INTERPOLATION_STEPS, device=model.device)[:, None]
-    return {
-        "reconstructions": torch.stack([shown(pixels), *drawn(method.latents(view, pixels))]),
-        "ends": shown(inputs.images[ends]),
-        "interpolation": torch.stack(drawn(start.lerp(end, way))),
-    }
 
 
 def _coupling(model: Model, images: np.ndarray) -> dict[str, Any]:

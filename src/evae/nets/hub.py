@@ -7,11 +7,14 @@ from pathlib import Path
 from evae.errors import EvaeError
 
 DEFAULTS = {"dinov2-small": "facebook/dinov2-small", "convnext-tiny": "timm/convnext_tiny.fb_in22k"}
+AUTOENCODER, AUTOENCODER_WEIGHTS = "stabilityai/sd-vae-ft-mse", "diffusion_pytorch_model.safetensors"
 _REVISIONS = {
+    AUTOENCODER: "31f26fdeee1355a5c34592e401dd41e45d25a493",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     "timm/convnext_tiny.fb_in22k": "342f2588bb2ea79d793d0712c9be16ec6ae0149a",
 }
-_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
+_WEIGHTS = ("model*.safetensors", AUTOENCODER_WEIGHTS)
+_FILES = ("config.json", "preprocessor_config.json", "model.safetensors.index.json", *_WEIGHTS)
 
 
 class UnavailableError(EvaeError):
@@ -45,11 +48,11 @@ def folder_of(source: str, revision: str | None = None) -> Path:
         cause = "it has no config.json or no safetensors weights, or their download was cut short."
     except Exception as error:  # The hub passes on the errors of its HTTP client, which have no common base.
         cause = str(error).strip().partition("\n")[0]
-    raise UnavailableError(f"Cannot load the backbone {source!r}, as a folder or from Hugging Face: {cause}")
+    raise UnavailableError(f"Cannot load the network {source!r}, as a folder or from Hugging Face: {cause}")
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / "config.json").exists() and any(folder.glob("model*.safetensors"))
+    return (folder / "config.json").exists() and any(any(folder.glob(each)) for each in _WEIGHTS)
 
 
 def fingerprint(folder: Path) -> str:

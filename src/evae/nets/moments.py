@@ -39,6 +39,9 @@ class ClassMoments(nn.Module):
         counts = self.products[:, 0, 0] + 1
         return counts / counts.sum()
 
+    def means(self) -> Tensor:
+        return self.products[:, 1:, 0] / (self.products[:, :1, 0] + 1)
+
     def sample(self, y: Tensor, spread: float = _SPREAD) -> Tensor:
         # One imaginary draw from N(0, I) keeps a class that was never seen well defined.
         products = self.products.cpu().double() + torch.eye(self.products.shape[1])

@@ -13,18 +13,18 @@ from evae.nets.layers import ChannelsLast, Shape, output_shape
 _FIRST_GAIN = 0.3
 
 
-class _Filters(nn.Conv2d):
+class Filters(nn.Conv2d):
     """A convolution whose filters Muon keeps at unit length on average."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, 3, stride, padding=1)
+    def __init__(self, inputs: int, outputs: int, stride: int = 1, size: int = 3) -> None:
+        super().__init__(inputs, outputs, size, stride, padding=size // 2)
         nn.init.orthogonal_(self.weight)
 
 
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.branch = nn.Sequential(nn.SiLU(), _Filters(width, width), nn.SiLU(), _Filters(width, width))
+        self.branch = nn.Sequential(nn.SiLU(), Filters(width, width), nn.SiLU(), Filters(width, width))
         self.gain = nn.Parameter(torch.full((), _FIRST_GAIN))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -32,16 +32,16 @@ class _Block(nn.Module):
 
 
 def filters(network: nn.Module) -> list[Tensor]:
-    return [layer.weight for layer in network.modules() if isinstance(layer, _Filters)]
+    return [layer.weight for layer in network.modules() if isinstance(layer, Filters)]
 
 
 def encoder(shape: Shape, widths: Sequence[int], features: int) -> nn.Sequential:
     """Halves the image once for each width. Its blocks work at the smallest size, where they cost least."""
     body = nn.Sequential(ChannelsLast(), nn.Conv2d(shape[0], widths[0], 4, stride=2, padding=1))
     for inputs, outputs in itertools.pairwise(widths):
-        body.extend([nn.SiLU(), _Filters(inputs, outputs, stride=2)])
+        body.extend([nn.SiLU(), Filters(inputs, outputs, stride=2)])
     body.extend(_Block(widths[-1]) for _ in range(2))
-    body.extend([nn.SiLU(), _Filters(widths[-1], widths[-1], stride=2), nn.SiLU(), nn.Flatten()])
+    body.extend([nn.SiLU(), Filters(widths[-1], widths[-1], stride=2), nn.SiLU(), nn.Flatten()])
     return body.extend([nn.Linear(output_shape(body, shape)[0], features), nn.SiLU()])
 
 
@@ -58,11 +58,11 @@ class Decoder(nn.Module):
             nn.Linear(features, narrow * math.prod(coarse)),
             nn.Unflatten(1, (narrow, *coarse)),
             ChannelsLast(),
-            _Filters(narrow, widths[-1]),
+            Filters(narrow, widths[-1]),
             *(_Block(widths[-1]) for _ in range(2)),
         )
         for inputs, outputs in itertools.pairwise(widths[::-1]):
-            self.layers.extend([_Block(inputs), nn.SiLU(), _Filters(inputs, 4 * outputs), nn.PixelShuffle(2)])
+            self.layers.extend([_Block(inputs), nn.SiLU(), Filters(inputs, 4 * outputs), nn.PixelShuffle(2)])
         last = nn.Conv2d(widths[0], 4 * shape[0], 3, padding=1)
         self.layers.extend([_Block(widths[0]), nn.SiLU(), last, nn.PixelShuffle(2)])
 

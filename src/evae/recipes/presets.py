@@ -127,12 +127,13 @@ class Preset:
     adapt: Callable[[Recipe, Config, Preprocessing, DataSample], Recipe]
     holds_out: bool = True
     takes_backbone: bool = True
+    redraws_copies: bool = True
     binarise_grey: str | None = None
 
 
 PRESETS = {
     "default": Preset(_default),
-    "paper": Preset(_paper, holds_out=False, takes_backbone=False, binarise_grey="fixed"),
+    "paper": Preset(_paper, holds_out=False, takes_backbone=False, redraws_copies=False, binarise_grey="fixed"),
 }
 
 

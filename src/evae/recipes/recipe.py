@@ -6,6 +6,7 @@ from typing import Literal
 
 from evae.data.augment import Augmentation
 from evae.data.targets import LabelStatistics
+from evae.nets.latent_autoencoder import PretrainedAutoencoder
 from evae.tasks import Task, task_for
 
 
@@ -70,6 +71,19 @@ class ViewsRecipe:
 
     widths: tuple[int, int]  # Of the base's view and the scaffold's.
     latent_dim: int
+
+
+@dataclass(frozen=True)
+class FlowRecipe:
+    """The decoder that draws at a higher resolution. Its pairs are of a VAE's view and then of its pixels."""
+
+    autoencoder: PretrainedAutoencoder
+    latents: tuple[int, int]
+    components: tuple[int, int]  # Of those latents, that it is told.
+    kinds: int
+    width: int
+    blocks: int
+    batch_size: int
 
 
 @dataclass(frozen=True)

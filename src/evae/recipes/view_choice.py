@@ -13,6 +13,7 @@ from evae.data.preprocessing import Preprocessing
 from evae.data.targets import Targets
 from evae.errors import EvaeError
 from evae.nets import hub
+from evae.nets.features import uncached
 from evae.nets.views import BackboneView, Pretrained
 from evae.training.device import training_speed
 
@@ -69,6 +70,6 @@ def sized(view: BackboneView, images: Images, rows: np.ndarray, labelled: int, u
         sides = [_SIDES.get(each.source, (None,) * 3)[level] for each in view.networks]
         view = BackboneView([replace(each, side=side) for each, side in zip(view.networks, sides, strict=True)])
         seconds = sum(_OPERATIONS * (side or 224) ** 2 for side in sides) / speed * 9 ** (images.given.ndim == 5)
-        if until == math.inf or time.monotonic() + seconds * view.uncached(images, wanted) <= until:
+        if until == math.inf or time.monotonic() + seconds * uncached(view.networks, images, wanted) <= until:
             break
     return view

@@ -13,6 +13,7 @@ from evae import __version__
 from evae.analysis import outliers
 from evae.analysis.metrics import Results
 from evae.data.dataset import Dataset
+from evae.errors import EvaeError
 from evae.inference import estimation, generation, verdict
 from evae.inference.model import Findings, Model
 from evae.report import charts, spreadsheets, wording
@@ -24,7 +25,8 @@ from evae.tasks.task import UNSURE_BELOW
 
 _SAMPLES = 6  # Of each class from each decoder.
 _SAMPLED_CLASSES = 20
-_SAMPLE_SIDE = 96
+_FLOW_SAMPLES = 8  # Of all classes from each decoder, as each takes a quarter of a second.
+_SAMPLE_SIDE = 128
 _LISTED = 200  # Classes, and skipped files.
 
 
@@ -48,7 +50,7 @@ def write_report(out: Output, model: Model, found: Findings) -> None:
         linear=wording.headline(alone.results(), "") if alone and model.recipe.views else None,
         model=model,
         data=model.data,
-        position=model.snapshot.state,
+        position=model.position,
         coupling=model.coupling,
         classes=[str(name) for name in model.classes],
         comparison=verdict.comparison(model) if model.classes else None,
@@ -57,7 +59,7 @@ def write_report(out: Output, model: Model, found: Findings) -> None:
         pictures=pictures,
         map=_map(found, pictures["map"]) | {"names": _map_names(model, found)} if findings else None,
         roles=list(model.method.vaes),
-        samples=_samples(model) if model.method.vaes else [],
+        samples=_samples(model) if model.method.vaes else None,
         skipped=list(findings.get("skipped", model.data.skipped).items()),
         key=hashlib.sha256(repr((model.data.fingerprint, findings.get("suggested"))).encode()).hexdigest()[:16],
         odd_from=outliers.ODD,
@@ -127,15 +129,22 @@ def _map(found: Findings, thumbnails: np.ndarray) -> dict[str, Any]:
     )
 
 
-def _samples(model: Model) -> list[tuple[str, np.ndarray]]:
-    """A title, and tiles of shape (decoders, samples, …)."""
-    prep, decoders, rows = model.preprocessing, len(model.vaes), []
+def _samples(model: Model) -> dict[str, Any]:
+    """Rows of a title and tiles of shape (decoders, samples, …), and why any are missing."""
+    prep, decoders, rows, reason = model.preprocessing, len(model.vaes), [], None
     labels = model.task.kind_names(model.classes)[:_SAMPLED_CLASSES] if model.classes else [None] * 3
+    count = _SAMPLES
+    if model.drawing_flow:
+        labels, count = labels[:_FLOW_SAMPLES], max(1, _FLOW_SAMPLES // len(labels))
     for seed, label in enumerate(labels):
-        images = generation.sample(model, _SAMPLES * decoders, label, "both", prior=False, seed=seed)
+        try:
+            images = generation.sample(model, count * decoders, label, "both", prior=False, seed=seed)
+        except EvaeError as error:
+            reason = str(error)
+            continue
         pictures = tiles_of(images, prep, _SAMPLE_SIDE)
-        rows.append(("" if label is None else str(label), pictures.reshape(decoders, _SAMPLES, *pictures.shape[1:])))
-    return rows
+        rows.append(("" if label is None else str(label), pictures.reshape(decoders, count, *pictures.shape[1:])))
+    return {"rows": rows, "missing": reason}
 
 
 def _svg(figure: Figure) -> str:

@@ -13,13 +13,14 @@ from evae.data.dataset import Dataset
 from evae.data.images import Images
 from evae.data.preprocessing import Preprocessing
 from evae.data.targets import NO_FINDING, Targets
-from evae.data.thumbnails import tiles, with_heat
+from evae.data.thumbnails import difference, tiles, with_heat
 from evae.errors import EvaeError
 from evae.report import captions
 from evae.report.files import Output
 
 _TILE = 56  # Small images are enlarged to at least this many pixels.
 _GAP = 2
+_PICTURES = (".png", ".jpg", ".jpeg")
 NIFTI = (".nii", ".nii.gz")
 
 
@@ -79,6 +80,16 @@ def write_interpolation(out: Output, rows: np.ndarray, prep: Preprocessing) -> N
     write_picture(out, *frames, *frames[-2:0:-1])
 
 
+def write_counterfactual(out: Output, before: np.ndarray, after: np.ndarray, prep: Preprocessing) -> None:
+    """Of one image. An array holds the image, its counterfactual and their difference, in its units."""
+    if out.suffix not in _PICTURES:
+        _write_together(out, np.concatenate([before, after, after - before])[None], prep, None)
+        return
+    change = difference(prep.channels_last(before), prep.channels_last(after))
+    pair = (np.broadcast_to(tiles_of(each, prep), change.shape) for each in (before, after))
+    write_picture(out, grid(np.concatenate([*pair, change]), 3 if len(prep.input_shape) == 3 else 1))
+
+
 def contact_sheet(data: Dataset, prep: Preprocessing, columns: int = 10, most_rows: int = 24) -> Image.Image:
     """A row for each class and one for the unlabelled images, as the networks get them."""
     strips, random = [], np.random.default_rng(0)
@@ -134,7 +145,7 @@ def _write_together(out: Output, rows: np.ndarray, prep: Preprocessing, columns:
         _write_nifti(out, images, prep)
     elif out.suffix == ".npy":
         out.write_array(rows if columns else images)
-    elif out.suffix in (".png", ".jpg", ".jpeg"):
+    elif out.suffix in _PICTURES:
         write_picture(out, grid(tiles_of(images, prep), columns))
     else:
         kinds = f".png, .jpg, {'.gif, ' * bool(columns)}.npy or .nii.gz"

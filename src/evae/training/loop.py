@@ -198,7 +198,7 @@ class Trainer:
         self.state, self.history = replace(snapshot.state), [*snapshot.history]
         self.learner.load_state_dict(snapshot.weights)
         self._prepare_stage()
-        for name, tensor in self._optimiser_state().items():
+        for name, tensor in self._optimiser_state().items() if snapshot.optimisers else ():
             tensor.copy_(snapshot.optimisers[name])
 
 
