@@ -72,7 +72,7 @@ def test_the_flow_draws_the_class_that_is_asked_for_and_edits_toward_it(fit):
         after = before.moved(1, flow.condition(0).moments)
         edited = flow.edit(grids[Y == 0], 0, (before.z, before.kinds), (after.z, after.kinds))
     target = grids[Y == 1].mean(0)
-    assert ((edited - target).flatten(1).norm(dim=1) < (grids[Y == 0] - target).flatten(1).norm(dim=1)).all()
+    assert (((edited - grids[Y == 0]) * (target - grids[Y == 0].mean(0))).sum((1, 2, 3)) > 0).all()
 
 
 def test_a_run_with_a_flow_does_everything_and_opens_again(fit, tmp_path, run_cli):

@@ -1,6 +1,7 @@
 """Other systems, devices and settings, as far as they can be played here."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -70,3 +71,11 @@ def test_a_cache_that_cannot_be_written_to_is_done_without(cached, monkeypatch):
 def test_a_cache_file_that_windows_would_keep_is_no_obstacle(cached, monkeypatch):
     monkeypatch.setattr(Path, "unlink", Mock(side_effect=PermissionError))
     assert len(evae.read(image_folder(cached[0], ["c/3.png"]))) == 3
+
+
+@pytest.mark.parametrize("variable", ["ATEN_CPU_CAPABILITY=avx2", "ONEDNN_MAX_CPU_ISA=AVX2"])
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86")
+def test_a_processor_that_is_held_to_avx2_computes_in_float32(variable):
+    code = "import torch; from evae.training.precision import lowest_dtype; print(lowest_dtype(torch.device('cpu')))"
+    found = subprocess.check_output([sys.executable, "-c", code], env=os.environ | dict([variable.split("=")]))
+    assert found.strip() == b"torch.float32"

@@ -14,6 +14,7 @@ from evae.analysis.metrics import calibration_error
 from evae.data import holdout, splits
 from evae.data.dataset import Dataset, from_arrays
 from evae.methods.self_training import SelfTraining
+from evae.data.targets import LabelStatistics
 from evae.nets.classifiers import Classifier
 from evae.tasks.alignment import DistributionAlignment
 from evae.tasks.multiclass import Multiclass
@@ -108,7 +109,9 @@ def test_the_datas_own_class_shares_are_found_from_equal_labels():
 
 def test_the_interval_on_the_gain_covers_it_also_when_groups_go_together():
     random, covered = np.random.default_rng(0), []
-    selection = HoldOutSelection(Multiclass((1, 1)), 200, Classifier(torch.nn.Flatten(), (1,), 2))
+    selection = HoldOutSelection(
+        Multiclass(LabelStatistics((1, 1)), True), 200, Classifier(torch.nn.Flatten(), (1,), 2)
+    )
     selection.groups, selection.labels = torch.arange(200) // 10, torch.arange(200) % 2
     for _ in range(200):
         right = torch.from_numpy((random.random((2, 20)) < [[0.6], [0.8]]).repeat(10, 1))

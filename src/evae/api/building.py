@@ -18,6 +18,7 @@ from evae.inference.generated_examples import hashes_of
 from evae.inference.learner import Learner
 from evae.inference.model import Model, TrainingSet, label_type
 from evae.methods import method_named
+from evae.nets import hashing
 from evae.recipes import presets, scaling
 from evae.recipes.networks import Custom, Networks
 from evae.recipes.recipe import DataStatistics
@@ -79,7 +80,8 @@ def build(
     described.notes = [*notes, *seen.notes]
     snapshot = Snapshot(TrainingState(), learner.state_dict())
     model = Model(config, preprocessing, seen.view, data.classes, described, learner.to(device), snapshot, device)
-    if learner.method.vaes and presets.PRESETS[config.preset].redraws_copies:
+    large = max(preprocessing.input_shape[:-1]) >= hashing.SMALLEST
+    if learner.method.vaes and presets.PRESETS[config.preset].redraws_copies and large:
         model.hashes = hashes_of(inputs.images, np.arange(len(data)))
         if parent and parent.hashes is not None:
             model.hashes = torch.cat([model.hashes, parent.hashes]).unique(dim=0)

@@ -1,6 +1,7 @@
 """All that can be done with a trained model. It does without scikit-learn, whose import would slow every command."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -285,7 +286,12 @@ class Trained:
 
             real = data.images[np.sort(order[:_JUDGED_IMAGES])]
             check_range("The number of images to judge against", len(real), quality.NEIGHBOURS + 1, _JUDGED_IMAGES)
-            results |= quality.measure(judge.transform(real), judge.transform(self.sample(len(real), prior=True)))
+            unchecked, seed = (
+                replace(model, hashes=None),
+                seed_from(self.random_state),
+            )  # Copies count, and are not kept.
+            drawn = generation.sample(unchecked, len(real), None, "both", prior=True, seed=seed)
+            results |= quality.measure(judge.transform(real), judge.transform(drawn))
         return results
 
     def compare(

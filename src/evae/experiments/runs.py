@@ -101,7 +101,8 @@ def _measures(model: Estimator, test: Dataset, judge: Estimator | None) -> Row:
         rows = np.random.default_rng(0).permutation(len(test))
         found |= coupling.diagnose(model.model_, test.images[rows[:1000]])
         found |= {"kernel": model.module_.recipe.coupling.kernel, "alpha_given": alpha_text(model.alpha)}
-        pairs = zip(rows[:_PAIRS], np.roll(rows[:_PAIRS], 1), strict=True)
+        some = rows[: min(_PAIRS, max(2, model.summary_["steps"]))]  # A run of a few steps only tries the code.
+        pairs = zip(some, np.roll(some, 1), strict=True)
         distances = [interpolation_distance(model, test.images[a], test.images[b]) for a, b in pairs]
         found["interpolation_distance"] = float(np.mean(distances))
     row: Row = {}

@@ -16,9 +16,10 @@ from torch.nn import functional
 BITS = 512
 _SIDES, _SHIFTS = {2: 64, 3: 24}, {2: 6, 3: 2}  # Of the thumbnail, for flat images and for volumes.
 _BAND = (1.0, 2.0)  # Deviations of two blurs, in its pixels. Coarser patterns are anatomy that all images share.
-_NEIGHBOURS = 50
-_RATIO = 0.62
-_SHORTLIST, _FIRST_BITS = 300, 128
+SMALLEST = 24  # Pixels on the longest side. Smaller images of different things are as alike as copies.
+_NEIGHBOURS = 10
+_RATIO = 0.7
+_SHORTLIST, _FIRST_BITS = 200, 128
 
 
 def hashes(images: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ class LatentAutoencoder:
                 for name in file.keys():  # noqa: SIM118
                     if name.startswith(half) or "quant_conv" in name:
                         renamed = ".".join(_ATTENTION.get(part, part) for part in name.split("."))
-                        self.weights[renamed] = self._placed(file.get_tensor(name))
+                        self.weights[renamed] = self._placed(_with_upsampling(name, file.get_tensor(name)))
         except (OSError, ValueError, KeyError, SafetensorError) as error:
             raise EvaeError(
                 f"Cannot load the autoencoder in {folder}: {error}. Delete it, to download it again."
@@ -100,7 +100,7 @@ class LatentAutoencoder:
         for block in self._numbered("decoder.up_blocks"):
             x = self._residuals(block, x)
             for name in self._numbered(f"{block}.upsamplers"):
-                x = self._conv(f"{name}.conv", functional.interpolate(x, scale_factor=2))
+                x = functional.conv_transpose2d(x, *self._layer(f"{name}.conv"), stride=2, padding=1)
         return self._conv("decoder.conv_out", self._activated("decoder.conv_norm_out", x)).float() / 2 + 0.5
 
     def _placed(self, x: Tensor) -> Tensor:
@@ -141,3 +141,11 @@ class LatentAutoencoder:
         attended = functional.scaled_dot_product_attention(query, key, value)
         attended = functional.linear(attended, *self._layer(f"{name}.to_out.0"))[:, 0].mT
         return self._residual(f"{block}.resnets.1", x + attended.unflatten(2, x.shape[2:]))
+
+
+def _with_upsampling(name: str, weight: Tensor) -> Tensor:
+    """Doubling each pixel before a 3×3 convolution equals a transposed 4×4 one, which is under half the work."""
+    if "upsamplers" not in name or weight.ndim != 4:
+        return weight
+    spread = torch.tensor([[0.0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]])
+    return (weight.flatten(2) @ torch.kron(spread, spread).T).unflatten(2, (4, 4)).transpose(0, 1)

@@ -1,16 +1,18 @@
 """Mixed precision, where the hardware has it."""
 
 import functools
+import os
 
 import torch
 
 
 @functools.cache
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
+    """In hardware, and not switched off. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    held_back = "AVX2" in (torch.backends.cpu.get_cpu_capability(), os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper())
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16")) and not held_back
 
 
 def lowest_dtype(device: torch.device) -> torch.dtype:
