@@ -51,6 +51,13 @@ def tiny_defaults(request, monkeypatch):
     monkeypatch.setattr(hub, "source_of", tiny)
 
 
+@pytest.fixture(autouse=True)
+def plain_reports(request, monkeypatch):
+    """Drawing a report's charts takes longer than most tests' fits, so only the tests of reports do it."""
+    if request.module.__name__ not in ("test_report", "test_trust", "test_estimate", "test_cli"):
+        monkeypatch.setattr("evae.report.page._svg", lambda figure: "")
+
+
 @pytest.fixture
 def run_cli(capsys, tmp_path, monkeypatch):
     """Runs a command that must succeed, or with `fails` one that must give a short error. Returns what it printed."""

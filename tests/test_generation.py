@@ -13,6 +13,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import evae
+from evae.api import flow_training
 from evae.checkpoint import run as runs
 from evae.inference import decoders
 from evae.nets import hashing, hub
@@ -56,7 +57,7 @@ def test_the_autoencoder_equals_that_of_diffusers(kind):
 
 
 def test_the_flow_draws_the_class_that_is_asked_for_and_edits_toward_it(fit):
-    model = fit(250).model_
+    model = fit(150).model_
     flow, inputs = model.flow.method, model.prepare(X)
     grids = flow.recipe.autoencoder.on(CPU, torch.float32)(inputs.images[np.arange(90)]).view(-1, *flow.shape)
 
@@ -107,6 +108,15 @@ def test_more_time_goes_to_the_generator_and_changes_no_prediction(fit, tmp_path
     with pytest.raises(evae.EvaeError, match="larger budget already"):
         fit(15, out=run, resume=True)
     assert contents(run) == before
+
+
+def test_minutes_end_early_before_the_images_are_learned_by_heart(tiny_pair, monkeypatch, caplog):
+    monkeypatch.setattr(flow_choice, "FEWEST_OPERATIONS", 1)
+    monkeypatch.setattr(flow_training, "VAE_SHARE", 0.01)
+    monkeypatch.setattr(flow_training, "_MOST_PASSES", 2)
+    model = evae.EVAE(backbone=tiny_pair, minutes=3, width=0.2, batch_size=30).fit(X, Y, report=False)
+    assert model.summary_["generator"]["steps"] == 6 and model.summary_["finished"]
+    assert "stopped at 2 passes" in caplog.text
 
 
 def test_a_flow_resumes_exactly(fit, tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ from evae.analysis.intervals import Sample, wilson
 from evae.analysis.metrics import calibration_error
 from evae.data import holdout, splits
 from evae.data.dataset import Dataset, from_arrays
-from evae.methods.self_training import SelfTraining
 from evae.data.targets import LabelStatistics
+from evae.methods.self_training import SelfTraining
 from evae.nets.classifiers import Classifier
 from evae.tasks.alignment import DistributionAlignment
 from evae.tasks.multiclass import Multiclass

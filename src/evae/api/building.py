@@ -80,7 +80,7 @@ def build(
     described.notes = [*notes, *seen.notes]
     snapshot = Snapshot(TrainingState(), learner.state_dict())
     model = Model(config, preprocessing, seen.view, data.classes, described, learner.to(device), snapshot, device)
-    large = max(preprocessing.input_shape[:-1]) >= hashing.SMALLEST
+    large = max(preprocessing.shape[1:]) >= hashing.SMALLEST
     if learner.method.vaes and presets.PRESETS[config.preset].redraws_copies and large:
         model.hashes = hashes_of(inputs.images, np.arange(len(data)))
         if parent and parent.hashes is not None:

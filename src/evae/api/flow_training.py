@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from evae.config import Config
+from evae.data import storage
 from evae.data.dataset import Dataset
 from evae.data.holdout import Holdout
 from evae.data.images import Images, Inputs
@@ -72,10 +73,8 @@ def _new(model: Model, steps: int | None, minutes: float | None) -> Flow | None:
 def extend(model: Model, asked: Config) -> None:
     """Raises a finished run's budget to the one `asked` for. All that is added goes to the flow."""
     old = model.config
-    steps, minutes = (
-        asked.steps and asked.steps - (old.steps or 0),
-        asked.minutes and asked.minutes - (old.minutes or 0),
-    )
+    steps = asked.steps and asked.steps - (old.steps or 0)
+    minutes = asked.minutes and asked.minutes - (old.minutes or 0)
     if (added := steps or minutes or 0) <= 0:
         raise EvaeError("The run has had a larger budget already. Give its whole new one, not what is to be added.")
     if (flow := model.flow) is None:
@@ -118,16 +117,19 @@ def train(
         assert everything is not None
         flow.method.adapt(everything.to(device), encoded.tensor(encoded.targets.values), first=not state.step)
         trainer.train(Budget(enough, plan.minutes, started, reserve), keep)
+    if plan.minutes and flow.snapshot.state.step >= enough:
+        log.warning(
+            f"The generator stopped at {_MOST_PASSES} passes over the images. More would teach it to copy them."
+        )
 
 
 def _encoded(model: Model, flow: Flow, data: Dataset, inputs: Inputs, until: float) -> TrainingData:
     """The images that the autoencoder gets through in time, labelled ones first."""
-    order = view_choice.priority(data.targets, model.config)[0][
-        : _MOST_IMAGES if until < math.inf else _IMAGES_BY_STEPS
-    ]
+    most = _MOST_IMAGES if until < math.inf else _IMAGES_BY_STEPS
+    order = view_choice.priority(data.targets, model.config)[0][:most]
     images, autoencoder = Images(data.images, model.preprocessing, model.device), flow.method.recipe.autoencoder
     rows, (grids,) = features([autoencoder], images, lowest_dtype(model.device), order, until, _FEWEST_IMAGES)
     both = torch.cat([grids.float(), torch.from_numpy(latents_of(model, inputs, rows))], 1)
     kinds = kinds_of(model, inputs, rows, data.targets).cpu().numpy()
-    pixels = Images(data.images[rows] if len(rows) < len(data) else data.images, model.preprocessing, model.device)
+    pixels = Images(storage.take(data.images, rows), model.preprocessing, model.device)
     return TrainingData(Inputs(pixels, both), Targets(kinds, [*np.unique(kinds)]), Holdout.of(data, []))

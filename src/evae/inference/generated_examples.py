@@ -1,5 +1,6 @@
 """What the report shows of the generator: real images redrawn, changed and blended, and samples beside real ones."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -41,13 +42,12 @@ def of(model: Model, data: Dataset, inputs: Inputs) -> Findings:
         "interpolation": torch.stack([*map(tiles, generation.interpolate(model, ends, steps // share, "both"))]),
     }
     facts: dict[str, Any] = {}
-    try:
-        samples = generation.sample(model, sampled // share, None, "both", prior=False, seed=0)
-        check = hashing.CopyCheck(hashes_of(inputs.images, shown))
-        nearest = shown[check.nearest(Images(samples, prep, torch.device("cpu"))[np.arange(len(samples))])[0].numpy()]
-        pictures["nearest"] = torch.stack([tiles(samples), tiles(data.images[nearest])])
-    except EvaeError:  # The page's own samples fail in the same way, and it says why.
-        pass
+    if model.hashes is not None:
+        with suppress(EvaeError):  # The page's own samples fail in the same way, and it says why.
+            samples = generation.sample(model, sampled // share, None, "both", prior=False, seed=0)
+            seen = Images(samples, prep, torch.device("cpu"))[np.arange(len(samples))]
+            nearest = hashing.CopyCheck(hashes_of(inputs.images, shown)).nearest(seen)[0].numpy()
+            pictures["nearest"] = torch.stack([tiles(samples), tiles(data.images[shown[nearest]])])
     if kinds[other] != kinds[0]:
         names, strips, facts["counterfactuals"] = model.task.kind_names(model.classes), [], []
         for own, to in (kinds[[0, other]], kinds[[other, 0]]):

@@ -1,6 +1,7 @@
 """Self-contained HTML pages, in which all text is escaped."""
 
 import base64
+import functools
 import io
 from typing import Any
 
@@ -14,12 +15,17 @@ from evae.report.files import Output
 _LOSSLESS_PIXELS = 48 * 48
 
 
-def write_page(out: Output, template: str, **values: Any) -> None:
+@functools.cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("evae.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"percent": "{:.1%}".format, "thousands": "{:,}".format}
-    out.write(environment.get_template(template).render(values, mark=out.mark).encode(errors="replace"))
+    return environment
+
+
+def write_page(out: Output, template: str, **values: Any) -> None:
+    out.write(_environment().get_template(template).render(values, mark=out.mark).encode(errors="replace"))
 
 
 def inline(tiles: np.ndarray) -> str:
