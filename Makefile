@@ -3,7 +3,7 @@ SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 BIN := .venv/$(SCRIPTS)
 LOWEST := .venv-lowest/$(SCRIPTS)
 
-.PHONY: install demo test test-lowest lint release
+.PHONY: install demo test test-all test-lowest lint release
 
 install: .venv/installed
 
@@ -16,7 +16,10 @@ demo: install
 	$(BIN)/evae demo
 
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-all: install
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # The tests, with each dependency at the lower bound that pyproject.toml declares.
 test-lowest:

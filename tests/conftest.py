@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from evae.nets import hub
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+gc.set_threshold(200_000)  # As the command line does.
 os.environ["OMP_NUM_THREADS"] = "1"  # For the workers and their commands, whose idle threads would spin.
 
 

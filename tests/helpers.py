@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -14,6 +15,11 @@ from evae.data.holdout import Holdout
 from evae.training.batches import TrainingData
 from evae.training.loop import Trainer
 from evae.training.processes import ProcessGroup
+
+
+def slow(*values):
+    """A case that `make test` leaves out, since a quicker one covers most of its code."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def bars(count, shape=(12, 12), seed=0):

@@ -24,6 +24,7 @@ def test_help_does_not_import_the_heavy_libraries():
     assert "--keep-labels" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+@pytest.mark.slow
 def test_demo(run_cli, tmp_path):
     assert "From 50 labels" in run_cli("demo")
     truth = evae.read("digits", split="test").labels

@@ -77,6 +77,7 @@ def test_the_manuals_commands_run(page, run_cli, tmp_path):
     assert len(read_csv(tmp_path / "predictions.csv")) == 50
 
 
+@pytest.mark.slow
 def test_the_example_script_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code, names = (ROOT / "examples/label_in_rounds.py").read_text(), {}

@@ -39,6 +39,7 @@ def command(prelude, *arguments):
 
 
 @on_linux
+@pytest.mark.slow
 def test_kills_in_the_middle_of_saves_change_nothing(run_cli):
     run_cli(*FIT, "--out", "unbroken")
     for number, renames in enumerate([10, 27]):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bars, labels_by_id, read_csv, save_image
+from helpers import bars, labels_by_id, read_csv, save_image, slow
 from labelling import NAMES, folder_of_bars, labelling
 from playwright.sync_api import expect
 from scans import dicom, series
@@ -53,7 +53,7 @@ def sheet():
     return {row["id"]: row["label"] for row in read_csv(Path("labels.csv")) if row["label"]}
 
 
-@pytest.mark.parametrize(("kind", "touch"), [("pictures", False), ("dicom", True), ("volumes", True)])
+@pytest.mark.parametrize(("kind", "touch"), [("pictures", False), slow("dicom", True), slow("volumes", True)])
 def test_from_an_empty_sheet_to_predictions(tmp_path, monkeypatch, browser, kind, touch):
     monkeypatch.chdir(tmp_path)
     images, names = bars(15)[0], ['<b id="injected">', "upright", "square"]

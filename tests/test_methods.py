@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import bars, same_weights, trainer_for
+from helpers import bars, same_weights, slow, trainer_for
 
 import evae
 from evae.config import METHODS
@@ -16,10 +16,16 @@ VARIANTS = [{"method": name} for name in METHODS] + [
     {"method": "vae", "residual": True, "latent_dim": 3},
     *({"method": name, "preset": "paper"} for name in ("evae", "vat", "ladder", "bnn")),
 ]
-every_variant = pytest.mark.parametrize("options", VARIANTS, ids=lambda options: "-".join(map(str, options.values())))
 DEVICES = [
     name for name, there in (("cuda", torch.cuda.is_available()), ("mps", torch.backends.mps.is_available())) if there
 ]
+
+
+def named(options):
+    return "-".join(map(str, options.values()))
+
+
+every_variant = pytest.mark.parametrize("options", VARIANTS, ids=named)
 
 
 def few_labels(count=90, shape=(12, 12)):
@@ -47,7 +53,7 @@ def test_each_loss_term_has_a_gradient(options):
         trainer._advance(edge)
 
 
-@every_variant
+@pytest.mark.parametrize("options", [each if each["method"] == "evae" else slow(each) for each in VARIANTS], ids=named)
 def test_a_tiny_set_is_learned(options):
     x, y = few_labels()
     model = evae.Baseline(steps=250, **SMALL, **options).fit(x, y)

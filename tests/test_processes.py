@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import bars, read_csv, trainer_for
+from helpers import bars, read_csv, slow, trainer_for
 
 import evae
 from evae.training import device as devices
@@ -47,16 +47,16 @@ def test_the_processes_share_out_the_batch_of_one():
     assert sum(len(part.labels) for part in parts) == len(whole.labels)
 
 
-@pytest.mark.parametrize("how", ["kill", "interrupt"])
+@pytest.mark.parametrize("how", ["kill", slow("interrupt")])
 def test_a_stopped_job_ends_and_is_resumed_by_another_number_of_processes(run_cli, tmp_path, how):
-    command = [sys.executable, "-m", "evae", *FIT, "--steps", "150", "--devices", "2", "--device", "cpu"]
+    command = [sys.executable, "-m", "evae", *FIT, "--steps", "60", "--devices", "2", "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
         next(line for line in job.stderr if "20%" in line)
         os.kill(*((children(job.pid)[-1], signal.SIGKILL) if how == "kill" else (job.pid, signal.SIGINT)))
         rest = job.stderr.read()
     assert job.returncode == {"kill": 2, "interrupt": 130}[how] and "--resume" in rest and "Traceback" not in rest
     assert not evae.load("run").summary_["finished"]
-    assert json.loads(run_cli(*FIT, "--resume", "--json"))["steps"] == 150
+    assert json.loads(run_cli(*FIT, "--resume", "--json"))["steps"] == 60
 
 
 def test_what_cannot_be_shared_says_so_at_once(monkeypatch, run_cli):
@@ -67,6 +67,7 @@ def test_what_cannot_be_shared_says_so_at_once(monkeypatch, run_cli):
     assert "torchrun" in run_cli("sweep", "digits", "--alpha", "0", "--out", "sweep", fails=True)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_spread_over_devices(run_cli, tmp_path):
     run_cli("sweep", "digits", "--alpha", "0,1,2", "--devices", 2, "--device", "cpu", "--steps", 2, "--out", "sweep")
     assert [row["alpha"] for row in read_csv(tmp_path / "sweep/sweep.csv")] == ["0", "1", "2"]

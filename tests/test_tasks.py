@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import sklearn
-from helpers import bars, image_folder, read_csv, save_image, write_sheet
+from helpers import bars, image_folder, read_csv, save_image, slow, write_sheet
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import is_classifier, is_regressor
@@ -52,7 +52,7 @@ def sheet_of(tmp_path, header, rows, **options):
     return data.take(np.argsort([int(id[:-4]) for id in data.ids]))
 
 
-@pytest.mark.parametrize("backbone", [False, True])
+@pytest.mark.parametrize("backbone", [slow(False), True])
 @pytest.mark.parametrize(("task", "label"), [("multilabel", "Level"), ("ordinal", "KL3"), ("regression", "19")])
 def test_every_command_works_for_every_task(tmp_path, run_cli, tiny_pair, task, label, backbone):
     x, y = made_up(task, 160)

@@ -61,7 +61,7 @@ def test_a_lasting_non_finite_loss_is_explained_and_not_saved(tmp_path, monkeypa
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_saves_and_resume_continues_exactly(tmp_path, run_cli):
-    options = ["--steps", "100", "--keep-labels", "30", "--batch-size", "8", "--width", "0.1"]
+    options = ["--steps", "50", "--keep-labels", "30", "--batch-size", "8", "--width", "0.1"]
     code = "import torch, evae.cli; torch.set_num_threads(1); evae.cli.main()"
     with subprocess.Popen(
         [sys.executable, "-c", code, "fit", "digits", "--out", "a", *options], stderr=subprocess.PIPE, text=True
@@ -70,7 +70,7 @@ def test_ctrl_c_saves_and_resume_continues_exactly(tmp_path, run_cli):
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
     assert process.returncode == 130 and "--resume" in rest and "Traceback" not in rest
-    assert 20 <= json.loads((tmp_path / "a/run.json").read_text())["position"]["step"] < 100
+    assert 10 <= json.loads((tmp_path / "a/run.json").read_text())["position"]["step"] < 50
     run_cli("fit", "digits", "--out", "a", "--resume")
     run_cli("fit", "digits", "--out", "b", *options)
     assert same_weights(evae.load("a"), evae.load("b"))

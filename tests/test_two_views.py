@@ -148,6 +148,7 @@ def test_a_short_budget_sees_the_labels_first_and_resumes_on_the_same_images(tmp
     assert same_weights(resumed, evae.EVAE(**QUICK | {"steps": 10}).fit(x, few))
 
 
+@pytest.mark.slow
 def test_two_processes_end_with_the_classifier_of_one(tmp_path, run_cli, tiny_pair):
     np.savez("bars.npz", images=X, labels=FEW)
     for out, devices in (("one", 1), ("two", 2)):

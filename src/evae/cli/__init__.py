@@ -1,5 +1,6 @@
 """Flags in, results out. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import io
 import logging
 import sys
@@ -72,4 +73,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # As standard error does, on a console that lacks a letter.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # The libraries' imports make millions of objects that last. Looking for garbage among them costs seconds.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
