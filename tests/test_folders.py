@@ -9,7 +9,7 @@ import tifffile
 from helpers import bars, image_folder, labels_by_id, noise, same_weights, save_image
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 import evae
 from evae.data import axes, images, limits, storage
@@ -167,3 +167,13 @@ def test_the_networks_see_images_resized_as_the_readers_would(sides, channels):
     old, new = map(list, zip(*sides, strict=True))
     pixels = noise((3, *old, channels))
     np.testing.assert_allclose(images._resized(pixels, new, None), axes.resize(pixels, new), atol=1e-3)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_reads_nearly_as_its_own_pixels_do(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(noise((12, 9, 3))).resize((1001, 1403)).save(tmp_path / "a.jpg", exif=exif, quality=95)
+    ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")).save(tmp_path / "b.png")
+    reduced, whole = evae.read(tmp_path, size=128).images.astype(float)
+    assert 0 < np.abs(reduced - whole).mean() < 1

@@ -93,6 +93,8 @@ def test_runs_of_released_formats_open_and_give_what_they_gave(folder, monkeypat
     model, expected = evae.load(folder), np.load(folder / "expected.npz")
     if "likelihoods" in expected:
         np.testing.assert_allclose(model.score_samples(expected["images"], 2000), expected["likelihoods"], atol=0.3)
+    elif "intervals" in expected:
+        np.testing.assert_allclose(model.predict_interval(expected["images"]), expected["intervals"], atol=1e-3)
     else:
         np.testing.assert_allclose(model.predict_proba(expected["images"]), expected["probabilities"], atol=1e-4)
     if (folder / "scans").exists():
@@ -100,6 +102,10 @@ def test_runs_of_released_formats_open_and_give_what_they_gave(folder, monkeypat
     if "reconstructions" in expected:
         drawn = model.reconstruct(expected["images"], "both")
         np.testing.assert_allclose(drawn, expected["reconstructions"], atol=0.05)
+    if "estimate" in expected:
+        np.testing.assert_allclose(model.estimate_[str(expected["figure"])][0], expected["estimate"], atol=1e-4)
+        np.testing.assert_allclose(model.predict(expected["images"]), expected["answers"], atol=1e-3)
+        assert model.sample(2).shape == expected["images"][:2].shape and "map" in model.figures()
     if "oddness" in expected:
         np.testing.assert_allclose(model.outliers(expected["images"]).score, expected["oddness"], atol=0.01)
         assert model.per_class().images.sum() == 9 and set(model.figures()) >= {"map", "confusion"}

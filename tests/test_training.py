@@ -110,3 +110,10 @@ def test_batches_cover_every_image_equally_often(count, size):
     drawn = [epochs.draw(step, size) for step in range(count)]
     assert (np.bincount(np.concatenate(drawn)) == size).all()
     np.testing.assert_array_equal(_Epochs(count, (0,)).draw(count - 1, size), drawn[-1])
+
+
+@pytest.mark.parametrize(("affordable", "examined"), [(0, 100), (10**6, 1000)])
+def test_a_slow_method_reviews_fewer_images(monkeypatch, affordable, examined):
+    monkeypatch.setattr("evae.inference.model.Model.images_within", lambda *_: affordable)
+    model = evae.Baseline("vae", steps=1, minutes=5, **SMALL).fit(bars(1200)[0], report=False)
+    assert len(model.model_.findings.facts["map"]["id"]) == min(examined, 700)

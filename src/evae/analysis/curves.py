@@ -49,10 +49,11 @@ class Curve:
 
     def points(self) -> dict[str, list[float]]:
         """Enough to draw it."""
-        along = self.sensitivity[0] + 1 - self.specificity[0]
+        own = Curve(self.thresholds, self.true[:1], self.false[:1])
+        along = own.sensitivity[0] + 1 - own.specificity[0]
         kept = np.unique(np.searchsorted(along, np.linspace(0, 2, _POINTS)).clip(max=len(along) - 1))
-        starts = {"sensitivity": 0, "specificity": 1, "precision": float(self.precision[0, 0])}
-        return {name: [start, *getattr(self, name)[0, kept].round(4).tolist()] for name, start in starts.items()}
+        starts = {"sensitivity": 0, "specificity": 1, "precision": float(own.precision[0, 0])}
+        return {name: [start, *getattr(own, name)[0, kept].round(4).tolist()] for name, start in starts.items()}
 
     def threshold(self, name: str, wanted: float) -> float | None:
         """The strictest that reaches this sensitivity, or the most lenient that keeps this specificity."""

@@ -32,7 +32,7 @@ from evae.training.device import choose_device, computing
 from evae.training.loop import Snapshot, Trainer
 from evae.training.processes import ProcessGroup
 
-_REPORT_SECONDS, _HEAT_MAP_SECONDS = 2.0, 2.0  # The latter with backbones.
+_REPORT_SECONDS, _HEAT_MAP_SECONDS = 3.0, 2.0  # The latter with backbones.
 
 
 @dataclass

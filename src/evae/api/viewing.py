@@ -21,7 +21,7 @@ from evae.recipes import presets, view_choice
 from evae.training.precision import lowest_dtype
 
 _TEST_SHARE = 0.6  # Of the time that the training images' features have left.
-_SCRATCH_SHARE, _VALUES_PER_SECOND, _FEWEST_TESTED = 0.02, 5e6, 200
+_SCRATCH_SHARE, _VALUES_BY_STEPS, _FEWEST_TESTED = 0.02, 30_000_000, 200
 _BY_STEPS = 2500
 
 
@@ -97,13 +97,13 @@ def seen_through(
 def affordable(model: Model, test: Dataset, config: Config, started: float) -> Dataset:
     """A random part of a test split, for which there is time. Any backbones' features of it are cached."""
     order = np.random.default_rng(0).permutation(len(test))
-    if not isinstance(model.view, BackboneView):
-        seconds = 60 * (config.minutes or 5) * _SCRATCH_SHARE
-        return test.take(
-            np.sort(order[: max(_FEWEST_TESTED, int(seconds * _VALUES_PER_SECOND / model.recipe.data.pixels))])
-        )
     if not len(test):
         return test
+    if not isinstance(model.view, BackboneView):
+        count = _VALUES_BY_STEPS // model.recipe.data.pixels
+        if config.minutes:
+            count = model.images_within(_SCRATCH_SHARE, model.prepare(test.images[:_FEWEST_TESTED]))
+        return test.take(np.sort(order[: max(_FEWEST_TESTED, count)]))
     images, until = (
         Images(test.images, model.preprocessing, model.device),
         view_choice.deadline(config, started, _TEST_SHARE),

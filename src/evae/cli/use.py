@@ -1,5 +1,6 @@
 """The commands that use a run."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from evae.cli.options import Data, Device, Json, Overwrite, PerGroup, Run, Sheet
 from evae.config import Config
 
 Decoder = Annotated[str, Option(help="base, scaffold or both.")]
+_MAP_VALUES = 2**26  # In memory at once.
 
 
 @flags_of(Source, "source")
@@ -102,7 +104,9 @@ def explain(
     source.check_output(out, data)
     model, dataset = open_with_data(run, data, source, device, whole=True)
     pictures.heat_map_files(folder := Output(out, "a heat map", overwrite), dataset)
-    pictures.write_heat_maps(folder, dataset, model.explain(dataset, label), model.model_.preprocessing)
+    step = max(1, _MAP_VALUES // math.prod(dataset.shape[1:]))
+    for part in (dataset[start : start + step] for start in range(0, len(dataset), step)):
+        pictures.write_heat_maps(folder, part, model.explain(part, label), model.model_.preprocessing)
     print(f"Wrote {len(dataset):,} heat maps to {out}.")
 
 

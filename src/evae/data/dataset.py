@@ -30,7 +30,8 @@ class Reading:
     longest_run: int | None = None  # In volumes, where a sheet divided files into runs to standardise.
     full_size: bool = False  # Whether flat images keep their resolution whatever `size` says, as for a backbone.
     letterbox: bool = True  # Otherwise images of other proportions are stretched.
-    as_displayed: bool = True  # Whether DICOM's windows, padding and orientation apply, and no-data codes go.
+    # Whether DICOM's windows, padding and orientation apply, no-data codes go, and large JPEGs are decoded reduced.
+    as_displayed: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -86,5 +86,6 @@ def _blurred(maps: Tensor) -> Tensor:
     for axis, side in enumerate(maps.shape[1:], start=1):
         places = torch.arange(side).to(maps)
         kernel = (-0.5 * ((places[:, None] - places) / (side * _BLUR / 2)).square()).exp()
+        kernel = functional.threshold(kernel, 1e-12, 0)  # Denormal numbers are slow.
         maps = (maps.movedim(axis, -1) @ kernel).movedim(-1, axis)
     return maps

@@ -1,6 +1,7 @@
 """A method together with all that is needed to use it on a user's images, and its form as a saved run."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -36,6 +37,7 @@ from evae.training.precision import lowest_dtype
 from evae.training.validation import Validation
 
 Rows = np.ndarray | None  # Positions, or None for all.
+_TIMED_IMAGES = 32
 # What names images or gives their labels, and so stays out of run.json.
 _RECORDS = ("skipped", "warnings", "shortcuts", "labels", "held_out_digests", "name")
 
@@ -233,6 +235,16 @@ class Model:
                 results[done : done + len(values)] = values
                 done += len(values)
         return results
+
+    def images_within(self, share: float, inputs: Inputs) -> int:
+        """How many the method gets through in this share of a budget in minutes, going by a few."""
+        assert self.config.minutes
+        rows, seconds = np.arange(min(len(inputs), _TIMED_IMAGES)), []
+        for _ in range(2):  # The first call prepares the kernels.
+            began = time.perf_counter()
+            self.map(lambda x, _: self.method.features(x)[1], inputs, rows)
+            seconds.append(time.perf_counter() - began)
+        return int(share * 60 * self.config.minutes * len(rows) / min(seconds))
 
     def probabilities(self, images: np.ndarray | Inputs, rows: Rows = None) -> np.ndarray:
         if not self.classes:

@@ -21,6 +21,7 @@ from evae.progress import log
 
 _DIAGNOSED_VALUES = 2**19
 _EXAMINED_VALUES = 2**20  # At least, within 100 to 1,000 images.
+_FEWEST, _SHARE_OF_A_PASS = 100, 0.007  # The share is of the budget. The images are gone over about four times.
 _ON_THE_MAP = 700
 _MAP_SIDE = 48
 _GALLERY_SIDE = 256
@@ -37,8 +38,10 @@ def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None, 
         count = max(32, _DIAGNOSED_VALUES // recipe.data.pixels)
         model.coupling = _coupling(model, data.images[np.sort(shuffled(len(data))[:count])])
     # So that looking takes a few hundredths of the time that training took.
-    fewest = np.clip(_EXAMINED_VALUES // recipe.data.pixels, 100, 1000)
+    fewest = np.clip(_EXAMINED_VALUES // recipe.data.pixels, _FEWEST, 1000)
     count = int(np.clip(model.snapshot.state.step * recipe.optimiser.batch_size // 50, fewest, MOST))
+    if model.config.minutes and not recipe.views:
+        count = min(count, max(_FEWEST, model.images_within(_SHARE_OF_A_PASS, inputs)))
     model.reference_statistics, model.reference_tensors = outliers.reference_of(model, inputs, count)
     model.findings = _findings(model, data, inputs, count, np.zeros(len(data), bool))
     scored, found = data.take(np.array(model.data.held_out, int)), estimation.unseen(model)

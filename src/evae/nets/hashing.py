@@ -24,8 +24,8 @@ _SHORTLIST, _FIRST_BITS = 200, 128
 
 def hashes(images: Tensor) -> Tensor:
     """(N, channels, *space) → (N, BITS / 8) bytes."""
-    x, dims = _thumbnails(images), images.ndim - 2
-    centres = _every(2, x, dims, margin=_SHIFTS[dims])
+    dims = images.ndim - 2
+    centres = _thumbnails(images, slice(_SHIFTS[dims], -_SHIFTS[dims], 2))
     return torch.from_numpy(np.packbits((centres.flatten(1) @ _projections(dims) > 0).numpy(), 1))
 
 
@@ -34,7 +34,7 @@ class CopyCheck:
 
     def __init__(self, real: Tensor) -> None:
         self.real = torch.from_numpy(np.unpackbits(real.numpy(), 1).view(np.int8) * 2 - 1)
-        self.starts = self.real[:, :_FIRST_BITS].float()
+        self.starts = self.real[:, :_FIRST_BITS].float().split(2048)  # Parts whose products stay in the cache.
 
     def nearest(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's nearest real one, and whether it is a copy.
@@ -54,30 +54,35 @@ class CopyCheck:
         signs = (_every(2, windows, dims).flatten(dims + 1) @ _projections(dims) > 0) * 2.0 - 1
         if len(rows) > 2 * _SHORTLIST:
             some = _every(_SHIFTS[dims] // 2, signs[..., :_FIRST_BITS].movedim(-1, 0), dims).flatten(1).T
-            rows = (some @ self.starts.T).amax(0).topk(_SHORTLIST).indices
+            rows = torch.cat([(some @ each.T).amax(0) for each in self.starts]).topk(_SHORTLIST).indices
         distances = BITS - (signs.flatten(0, -2) @ self.real[rows].float().T).amax(0)
         near = distances.topk(min(_NEIGHBOURS, math.ceil((len(rows) + 1) / 2)), largest=False)
         return rows[near.indices[0]], near.values[0] / near.values[-1].clamp(min=1)
 
 
-def _every(step: int, x: Tensor, dims: int, margin: int = 0) -> Tensor:
+def _every(step: int, x: Tensor, dims: int) -> Tensor:
     """Along each of the last `dims` axes."""
-    return x[(slice(None),) * (x.ndim - dims) + (slice(margin, -margin or None, step),) * dims]
+    return x[(slice(None),) * (x.ndim - dims) + (slice(None, None, step),) * dims]
 
 
-def _thumbnails(images: Tensor) -> Tensor:
-    dims = images.ndim - 2
-    shrink = functional.adaptive_avg_pool2d if dims == 2 else functional.adaptive_avg_pool3d
-    x = shrink(images.float().cpu().mean(1), _SIDES[dims])
-    return _blurred(x, _BAND[0]) - _blurred(x, _BAND[1])
+def _thumbnails(images: Tensor, kept: slice = slice(None)) -> Tensor:
+    """Their `kept` pixels along each axis."""
+    grey, blurred = images.float().cpu().mean(1), []
+    for deviation in _BAND:
+        x = grey
+        for side in grey.shape[1:]:
+            x = x.movedim(1, -1) @ _resized_and_blurred(side, _SIDES[grey.ndim - 1], deviation)[:, kept]
+        blurred.append(x)
+    return blurred[0] - blurred[1]
 
 
-def _blurred(x: Tensor, deviation: float) -> Tensor:
-    places = torch.arange(x.shape[1]) / deviation
+@functools.cache
+def _resized_and_blurred(old: int, new: int, deviation: float) -> Tensor:
+    """The matrix, (old, new), that does both to one axis."""
+    places = torch.arange(new) / deviation
     kernel = (-((places[:, None] - places) ** 2) / 2).softmax(0)
-    for _ in range(x.ndim - 1):
-        x = x.movedim(1, -1) @ kernel
-    return x
+    kernel[kernel < 1e-12] = 0  # Denormal numbers would make each product many times slower.
+    return torch.matmul(functional.adaptive_avg_pool1d(torch.eye(old), new), kernel)
 
 
 @functools.cache

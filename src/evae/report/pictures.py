@@ -2,6 +2,7 @@
 
 import io
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -121,7 +122,8 @@ def _kinds(targets: Targets) -> list[tuple[Any, np.ndarray]]:
 
 def write_heat_maps(folder: Output, data: Dataset, maps: np.ndarray, prep: Preprocessing) -> None:
     """A picture for each image, named by its id; and for a volume its map as NIfTI too."""
-    for row, file in enumerate(heat_map_files(folder, data)):
+
+    def write(row: int, file: Output) -> None:
         image = data.channels_last[row : row + 1]
         shown = image if data.showable[row] else np.full_like(image, prep.low)
         heat = with_heat(shown, maps[row : row + 1], prep.low, prep.high)
@@ -133,6 +135,9 @@ def write_heat_maps(folder: Output, data: Dataset, maps: np.ndarray, prep: Prepr
             replace(file, path=file.path.with_suffix(".nii.gz")).write(
                 nifti.encode(maps[row : row + 1], prep.reading.spacing, file.mark)
             )
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # Compression takes most of the time.
+        list(pool.map(write, range(len(data)), heat_map_files(folder, data)))
 
 
 def heat_map_files(folder: Output, data: Dataset) -> list[Output]:

@@ -43,11 +43,13 @@ def decode_all(root: str, items: list[Item], reading: Reading, total_bytes: int)
 def _decode_chunk(root: str, reading: Reading, job: list[Item | str]) -> Chunk:
     assert reading.shape and reading.units
     arrays, problems, remarks = [], {}, defaultdict(list)
+    # At twice the final size, a JPEG's own cheap reduction leaves no trace that matters.
+    enough = 2 * max(reading.shape[:-1]) if reading.as_displayed else None
     with warnings.catch_warnings(action="ignore"):  # They may quote a header, and a failure is reported anyway.
         for each in job:
             item = Item(each, [each]) if isinstance(each, str) else each
             try:
-                decoded = decoder.decode(root, item, reading.as_displayed)
+                decoded = decoder.decode(root, item, reading.as_displayed, enough)
                 if isinstance(decoded, str):
                     raise EvaeError(decoded)
                 if decoded.generated:

@@ -29,14 +29,14 @@ class Item:
         return self.id.rpartition("/")[0]
 
 
-def decode(root: str, item: Item, as_displayed: bool = True) -> Decoded | str:
+def decode(root: str, item: Item, as_displayed: bool = True, enough: int | None = None) -> Decoded | str:
     """Or why that fails."""
     if item.problem:
         return item.problem
     if item.channels:
         return _as_channels(item, [decode(root, each, as_displayed) for each in item.channels])
     try:
-        decoded = formats.decode([f"{root}/{path}" for path in item.paths], as_displayed)
+        decoded = formats.decode([f"{root}/{path}" for path in item.paths], as_displayed, enough)
     except UnidentifiedImageError:
         return "it is not an image, or it is damaged"
     except Exception as error:  # A damaged file can make a decoder raise anything.

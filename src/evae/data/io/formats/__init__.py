@@ -53,9 +53,10 @@ def without_suffix(name: str) -> str:
     return name[: -len(next(end for end in SUFFIXES if lowered.endswith(end)))] if lowered.endswith(SUFFIXES) else name
 
 
-def decode(paths: list[str], as_displayed: bool = True) -> Decoded:
-    """Several paths are the slices of one DICOM series."""
+def decode(paths: list[str], as_displayed: bool = True, enough: int | None = None) -> Decoded:
+    """Several paths are the slices of one DICOM series. A JPEG may shrink, while its longest side stays `enough`."""
     kind = format_of(paths[0])
     module = importlib.import_module(f"{__name__}.{kind}")
-    decoded: Decoded = module.decode(paths, as_displayed) if kind == "dicom" else module.decode(paths[0])
+    arguments = {"dicom": (paths, as_displayed), "pictures": (paths[0], enough)}.get(kind, paths[:1])
+    decoded: Decoded = module.decode(*arguments)
     return decoded

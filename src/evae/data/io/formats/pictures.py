@@ -1,6 +1,7 @@
 """PNG, JPEG and the other formats that Pillow reads."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,16 @@ from evae.data import limits
 from evae.data.io.formats.decoded import Decoded, on_white
 
 
-def decode(path: str) -> Decoded:
+def decode(path: str, enough: int | None = None) -> Decoded:
     # Given a name, Pillow maps an uncompressed TIFF into memory and then turns it wrongly.
     with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
         limits.check(image.width * image.height, limits.PIXELS, "The number of pixels")
         if image.mode in ("RGB", "RGBA") and (deep := _deep_colour(image, path)) is not None:
             return Decoded(on_white(deep, 65535)[None] if deep.shape[-1] in (2, 4) else deep[None])
         generated = marks.is_mark(image.info.get("comment"))
+        if enough and max(image.size) >= 2 * enough:
+            width, height = (math.ceil(side * enough / max(image.size)) for side in image.size)
+            image.draft(None, (width, height))
         image.load()
         if image.format != "PNG" or "exif" in image.info:  # Asking a PNG that has none is slow.
             ImageOps.exif_transpose(image, in_place=True)
