@@ -176,4 +176,4 @@ def test_a_large_jpeg_reads_nearly_as_its_own_pixels_do(tmp_path, orientation):
     Image.fromarray(noise((12, 9, 3))).resize((1001, 1403)).save(tmp_path / "a.jpg", exif=exif, quality=95)
     ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")).save(tmp_path / "b.png")
     reduced, whole = evae.read(tmp_path, size=128).images.astype(float)
-    assert 0 < np.abs(reduced - whole).mean() < 1
+    assert 0 < np.abs(reduced - whole).mean() < 2

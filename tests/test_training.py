@@ -115,5 +115,5 @@ def test_batches_cover_every_image_equally_often(count, size):
 @pytest.mark.parametrize(("affordable", "examined"), [(0, 100), (10**6, 1000)])
 def test_a_slow_method_reviews_fewer_images(monkeypatch, affordable, examined):
     monkeypatch.setattr("evae.inference.model.Model.images_within", lambda *_: affordable)
-    model = evae.Baseline("vae", steps=1, minutes=5, **SMALL).fit(bars(1200)[0], report=False)
+    model = evae.Baseline("vae", minutes=0.005, **SMALL).fit(bars(1200)[0], report=False)
     assert len(model.model_.findings.facts["map"]["id"]) == min(examined, 700)
