@@ -148,4 +148,4 @@ def _with_upsampling(name: str, weight: Tensor) -> Tensor:
     if "upsamplers" not in name or weight.ndim != 4:
         return weight
     spread = torch.tensor([[0.0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]])
-    return torch.matmul(weight.flatten(2), torch.kron(spread, spread).T).unflatten(2, (4, 4)).transpose(0, 1)
+    return torch.unflatten(weight.flatten(2) @ torch.kron(spread, spread).T, 2, (4, 4)).transpose(0, 1)
