@@ -38,7 +38,7 @@ class Backbone(nn.Module):
             config = json.loads((folder / "config.json").read_bytes())
             model, processor, missing = _timm(folder, config) if "pretrained_cfg" in config else self._load(folder)
             self.transform = (Transform.stretching if last_layer else Transform.of)(processor).whole(side)
-            self.model = getattr(model, "vision_model", model).eval().requires_grad_(False)
+            self.model: Any = getattr(model, "vision_model", model).eval().requires_grad_(False)
             self._check_repeatable()
         except (OSError, ValueError, ImportError, RuntimeError, TypeError, AttributeError, KeyError) as error:
             cause = str(error).strip().partition("\n")[0]

@@ -68,7 +68,13 @@ class Pretrained:
         return self.side or 224
 
     def on(self, device: torch.device, dtype: torch.dtype) -> Backbone:
+        if self.side and (device.type, dtype) == ("cpu", torch.bfloat16) and not _has_amx():
+            self.backbone.model.set_attn_implementation("eager")  # There it takes half the time of the fused kernel.
         return self.backbone.to(device, dtype)
+
+
+def _has_amx() -> bool:
+    return bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
 @dataclass
