@@ -66,6 +66,7 @@ class ActiveLearner:
             self.view = view_choice.sized(self.view, self.images, np.arange(0), 0, math.inf, device)
         self.pool: Pool | None = None
         self.seen = np.zeros(len(data), bool)
+        self._digests = np.zeros(len(data), np.uint64)  # Of the images seen: hashing all would hold up the first picks.
         self._rows: list[np.ndarray] = []
         self._features: list[Tensor] = []
         self._pair: CoupledViews | None = None
@@ -80,6 +81,7 @@ class ActiveLearner:
         else:
             parts = map(self._of_pixels, np.array_split(rows, 1 + len(rows) // 16))
             views = [*map(torch.cat, zip(*parts, strict=True))]
+        self._digests[rows] = self.data.take(rows).digests
         self._rows.append(rows)
         self._features.append(features := torch.cat(views, 1))
         self.seen[rows] = True
@@ -139,7 +141,7 @@ class ActiveLearner:
         return Estimate(results, with_half, doubts)
 
     def _of_pool(self, pool: Pool, targets: Targets, groups: np.ndarray | None) -> tuple[Targets, np.ndarray]:
-        units = units_of(self.data.digests[pool.rows], None if groups is None else groups[pool.rows])
+        units = units_of(self._digests[pool.rows], None if groups is None else groups[pool.rows])
         return replace(targets, values=targets.values[pool.rows]).without_unused_names(), units
 
 
