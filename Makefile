@@ -1,9 +1,8 @@
 PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 BIN := .venv/$(SCRIPTS)
-LOWEST := .venv-lowest/$(SCRIPTS)
 
-.PHONY: install demo test test-all test-lowest lint release
+.PHONY: install demo test test-all lint release
 
 install: .venv/installed
 
@@ -20,13 +19,6 @@ test: install
 
 test-all: install
 	$(BIN)/pytest -n 2 --dist worksteal
-
-# The tests, with each dependency at the lower bound that pyproject.toml declares.
-test-lowest:
-	$(PYTHON) -m venv .venv-lowest
-	sed -nE 's/^ +"([a-z0-9-]+)>=([0-9.]+)",$$/\1==\2/p' pyproject.toml > .venv-lowest/lowest.txt
-	$(LOWEST)/pip install --quiet -c .venv-lowest/lowest.txt -e ".[dev]"
-	$(LOWEST)/pytest -n 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -37,7 +37,8 @@ def kid(real: torch.Tensor, generated: torch.Tensor) -> float:
         return (a @ b.T / a.shape[1] + 1) ** 3
 
     within = [
-        (each.sum() - each.trace()) / (len(each) * (len(each) - 1)) for each in map(kernel, *[(real, generated)] * 2)
+        (each.sum() - each.trace()) / (len(each) * (len(each) - 1))
+        for each in (kernel(real, real), kernel(generated, generated))
     ]
     return float(1000 * (sum(within) - 2 * kernel(real, generated).mean()))
 

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import pickle
 
 import numpy as np
@@ -169,3 +170,9 @@ def test_bad_input_gets_a_clear_error(options, x, y, message):
 def test_prediction_refuses_another_shape(trained, x):
     with pytest.raises(evae.EvaeError, match="shape"):
         trained[0].predict(x)
+
+
+@pytest.mark.parametrize("kind", [evae.EVAE, evae.EVAERegressor, evae.Baseline, evae.Dataset, evae.LabelledKFold])
+def test_every_public_method_has_a_signature_for_help_to_show(kind):
+    methods = {name: each for name, each in inspect.getmembers(kind, inspect.isfunction) if not name.startswith("_")}
+    assert methods and all(str(inspect.signature(each)).startswith("(") for each in methods.values())

@@ -34,9 +34,7 @@ def check_against_its_run(row, results):
     assert expected and {key: float(row[key]) for key in expected} == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in ("baselines", "training-time") else slow(name) for name in EXPERIMENTS]
-)
+@pytest.mark.parametrize("name", [name if name == "training-time" else slow(name) for name in EXPERIMENTS])
 def test_each_experiment_writes_numbers_and_a_picture_and_skips_finished_cells(run_cli, results, name, monkeypatch):
     printed = run_cli("reproduce", name, "--quick", "--out", results)
     rows = read_csv(results / f"{name}.csv")

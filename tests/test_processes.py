@@ -24,6 +24,7 @@ def children(pid):
     return [int(each) for each in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+@pytest.mark.slow
 def test_every_method_ends_with_the_same_state_in_both_processes(tmp_path):
     shared = os.environ | {"WORLD_SIZE": "2", "EVAE_RENDEZVOUS": (tmp_path / "meet").as_uri()}
     shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}

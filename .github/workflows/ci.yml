@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm  # Debian packages a Chromium that runs without snap.
+    container: python:3.14-bookworm  # Debian packages a Chromium that runs without snap.
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4

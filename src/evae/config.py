@@ -123,7 +123,7 @@ def parse_alpha(value: Any) -> float | str:
     relative = isinstance(value, str) and value.endswith("c")
     try:
         number = float(value[:-1] if relative else value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise EvaeError(
             f"alpha must be a number, 'align', 'diverse' or a multiple of the critical value like '2c', not {value!r}."
         ) from None

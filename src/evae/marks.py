@@ -30,6 +30,6 @@ def has_mark(path: Path, kind: str) -> bool:
             if not zipped:
                 file.seek(max(0, path.stat().st_size - _WITHIN))
                 ends += file.read()
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         return False
     return _recognised(kind).encode() in ends

@@ -20,7 +20,7 @@ class Curve:
     false: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> "Curve":
+    def of(cls, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Curve:
         """`truth` is 1, 0, or −1 for an image that does not count."""
         order = np.argsort(-scores, kind="stable")
         ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))

@@ -19,10 +19,10 @@ class Sample:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, groups: np.ndarray, weights: np.ndarray | None = None) -> "Sample":
+    def of(cls, groups: np.ndarray, weights: np.ndarray | None = None) -> Sample:
         return cls(np.unique(groups, return_inverse=True)[1], np.ones(len(groups)) if weights is None else weights)
 
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
+    def __getitem__(self, rows: np.ndarray) -> Sample:
         return Sample.of(self.groups[rows], self.weights[rows])
 
     @cached_property

@@ -136,8 +136,8 @@ class ActiveLearner:
             fewer = validation.scored_without(hidden, True).numpy()
             with_half = float(task.score(fewer, labels, weights[None])[0])
         doubt, likelier = task.doubt(unseen, labels, operating), replace(part, values=task.decided(unseen))
-        flagged = np.flatnonzero(doubt > DOUBTFUL).tolist()
-        doubts = {int(pool.rows[folds.rows[each]]): (float(doubt[each]), str(likelier.text(each))) for each in flagged}
+        flagged, rows = np.flatnonzero(doubt > DOUBTFUL).tolist(), pool.rows[folds.rows]
+        doubts = {int(rows[each]): (float(doubt[each]), str(likelier.text(each))) for each in flagged}
         return Estimate(results, with_half, doubts)
 
     def _of_pool(self, pool: Pool, targets: Targets, groups: np.ndarray | None) -> tuple[Targets, np.ndarray]:

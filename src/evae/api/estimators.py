@@ -27,14 +27,14 @@ class Estimator(Options, Trained, BaseEstimator):  # type: ignore[misc]
     decoder: Custom = None
 
     @staticmethod
-    def from_config(config: Config, encoder: Custom = None, decoder: Custom = None) -> "Estimator":
+    def from_config(config: Config, encoder: Custom = None, decoder: Custom = None) -> Estimator:
         options = asdict(config) | {"encoder": encoder, "decoder": decoder}
         if config.method == "evae":
             del options["method"]
         return Estimator.from_options(options)
 
     @staticmethod
-    def from_options(options: dict[str, Any]) -> "Estimator":
+    def from_options(options: dict[str, Any]) -> Estimator:
         """By the names of the flags."""
         keywords = {"random_state" if name == "seed" else name: value for name, value in options.items()}
         if "method" in keywords:

@@ -1,5 +1,7 @@
 """All that can be done with a trained model. It does without scikit-learn, whose import would slow every command."""
 
+from __future__ import annotations  # So that signatures can be inspected before pandas is imported.
+
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +43,7 @@ class Trained:
     random_state: int | None
 
     @staticmethod
-    def open(path: PathLike, device: str, own: tuple[Custom, Custom] = (None, None)) -> "Trained":
+    def open(path: PathLike, device: str, own: tuple[Custom, Custom] = (None, None)) -> Trained:
         trained = Trained()
         trained.model_ = model = open_model(Path(path), device, own)
         trained.random_state, state = model.config.seed, model.position
@@ -108,7 +110,7 @@ class Trained:
             raise EvaeError("Only a number has an interval. Use predict_proba.")
         return np.stack(task.interval(self._outputs(X), self._model.operating, coverage), 1)
 
-    def predictions(self, X: Any, *, per_group: bool = False, groups: Any = None) -> "DataFrame":
+    def predictions(self, X: Any, *, per_group: bool = False, groups: Any = None) -> DataFrame:
         """What `evae predict` writes."""
         return self.prediction_table(X, per_group=per_group, groups=groups).frame()
 
@@ -130,22 +132,22 @@ class Trained:
         """Heat maps in 0-1, of the images' height and width or the volumes' shape: for `label`, or for each answer."""
         return heat_maps(self._model, self._data(X).images, label)
 
-    def outliers(self, X: Any) -> "DataFrame":
+    def outliers(self, X: Any) -> DataFrame:
         """`id`, `score` and `reason` for every image, oddest first."""
         data = X if isinstance(X, Dataset) and not len(X) else self._data(X)
         return Table(outliers.ranked(self._model, data)).frame()
 
-    def suggest(self, X: Any, y: Any = None, n: int = 20) -> "DataFrame":
+    def suggest(self, X: Any, y: Any = None, n: int = 20) -> DataFrame:
         """The `n` images to label next: `id`, an empty `label`, and how it was `picked`."""
         data = self._data(X, y)
         rows, picked = outputs.suggestions(self._model, data, n)
         return Table({"id": [data.ids[row] for row in rows], "label": [""] * len(rows), PICKED: picked}).frame()
 
-    def doubtful_labels(self, X: Any, y: Any = None) -> "DataFrame":
+    def doubtful_labels(self, X: Any, y: Any = None) -> DataFrame:
         """Labels that look wrong, the most doubtful first: `id`, `given`, `likelier` and `doubt`."""
         return Table(outputs.doubtful_labels(self._model, self._data(X, y))).frame()
 
-    def per_class(self, X: Any = None, y: Any = None) -> "DataFrame":
+    def per_class(self, X: Any = None, y: Any = None) -> DataFrame:
         """Each class's or finding's figures with their 95% intervals: on `X`, or on the run's own unseen labels."""
         found = estimation.unseen(self._model) if X is None else self._predicted(self._data(X, y), new=True)
         if found is None:
@@ -154,7 +156,7 @@ class Trained:
             raise EvaeError("A number has no classes. Use evaluate.")
         return tables.per_class(results).frame()
 
-    def figures(self, X: Any = None, y: Any = None) -> "dict[str, Figure]":
+    def figures(self, X: Any = None, y: Any = None) -> dict[str, Figure]:
         """The report's charts by name: those of `docs/reference.md` that apply to this run."""
         from evae.report.page import every_figure
 
@@ -244,7 +246,7 @@ class Trained:
         specificity: float | None = None,
         samples: int = 50,
         likelihood_images: int = 1000,
-        judge: "Trained | None" = None,
+        judge: Trained | None = None,
         out: PathLike | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
@@ -295,7 +297,7 @@ class Trained:
         return results
 
     def compare(
-        self, other: "Trained", X: Any, y: Any = None, *, groups: Any = None, per_group: bool = False
+        self, other: Trained, X: Any, y: Any = None, *, groups: Any = None, per_group: bool = False
     ) -> dict[str, Any]:
         """This model's headline figure less the other's, on the labels that neither was given, with its interval."""
         models, sets = (self, other), [each._data(X, y, groups) for each in (self, other)]

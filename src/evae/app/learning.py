@@ -33,7 +33,7 @@ class Learning:
         order: np.ndarray,
         version: Callable[[], int],
         current: Callable[[], tuple[Snapshot, np.ndarray]],
-        estimated: Callable[["Estimate | None"], None],
+        estimated: Callable[[Estimate | None], None],
     ) -> None:
         self.data, self.config, self.order = data, config, order[:POOL]
         self.version, self.current, self.estimated = version, current, estimated
@@ -83,7 +83,7 @@ class Learning:
                 learner.see(wanted if first else wanted[:_AT_ONCE], until=0)
                 first = False
 
-    def _renewed(self, work: Callable[["ActiveLearner", Snapshot, np.ndarray, int], None]) -> None:
+    def _renewed(self, work: Callable[[ActiveLearner, Snapshot, np.ndarray, int], None]) -> None:
         """Whenever the labels have changed, more of them are in the pool, or that has grown."""
         done, size, waiting = 0, 0, np.arange(0)
         while not self._stopped.wait(_WAIT):
@@ -95,7 +95,7 @@ class Learning:
                     work(learner, snapshot, free, version)
 
     def _advise(self) -> None:
-        def work(learner: "ActiveLearner", labels: Snapshot, free: np.ndarray, version: int) -> None:
+        def work(learner: ActiveLearner, labels: Snapshot, free: np.ndarray, version: int) -> None:
             self.advice, self.advised = learner.advise(labels.targets, labels.groups, free, _PICKS), version
 
         self._renewed(work)

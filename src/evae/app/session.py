@@ -137,7 +137,7 @@ class Session:
             free[[*self.labels.texts, *self.skipped, *itertools.islice(self._random(), _RESERVED)]] = False
             return self.labels.snapshot(), free
 
-    def _estimated(self, found: "Estimate | None") -> None:
+    def _estimated(self, found: Estimate | None) -> None:
         from evae.report import wording
 
         results = found.results if found else None

@@ -110,7 +110,7 @@ def is_export(folder: Path) -> bool:
     """Whether the run in this folder has nothing that `evae export` would not write again."""
     try:
         return json.loads((folder / MANIFEST).read_bytes())["exported"] is True
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
 
 

@@ -76,5 +76,6 @@ def main() -> None:
     # The libraries' imports make millions of objects that last. Looking for garbage among them costs seconds.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])
-    gc.freeze()
+    if "triton" not in sys.modules:  # Its bindings would print every uncollected object as a leak.
+        gc.freeze()
     sys.exit(status)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from evae.data.dataset import Dataset
 
 
-def open_run(run: Path, device: str) -> "Trained":
+def open_run(run: Path, device: str) -> Trained:
     from evae.api.trained import Trained
 
     return Trained.open(run, device)
@@ -22,7 +22,7 @@ def open_run(run: Path, device: str) -> "Trained":
 
 def open_with_data(
     run: Path, data: str, source: Source, device: str, split: str = "test", *, whole: bool = False
-) -> tuple["Trained", "Dataset"]:
+) -> tuple[Trained, Dataset]:
     """With `whole`, all of a folder is read, and `split` applies only to other data."""
     from evae.api.opening import task_of
 
@@ -36,7 +36,7 @@ def open_with_data(
     return model, dataset
 
 
-def image_named(text: str, dataset: "Dataset", data: str) -> "np.ndarray":
+def image_named(text: str, dataset: Dataset, data: str) -> np.ndarray:
     """One that is to be pictured."""
     from evae.data.sheets.matching import Matcher
 

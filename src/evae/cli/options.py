@@ -50,13 +50,13 @@ class Source:
     def read(
         self,
         data: str,
-        reading: "Reading",
+        reading: Reading,
         usual_splits: tuple[str, ...],
         size: int | None = None,
         whole: bool = False,
         task: str = "auto",
         order: str | None = None,
-    ) -> "Dataset":
+    ) -> Dataset:
         """With `whole`, all of a folder is read unless a split was named."""
         from evae.data.reading import fulfil
 
@@ -65,7 +65,7 @@ class Source:
 
     def request(
         self, data: str, usual_splits: tuple[str, ...], size: int | None, task: str, order: str | None
-    ) -> "Request":
+    ) -> Request:
         from evae.data.reading import Request
         from evae.data.sheets.columns import Wanted
 
@@ -74,7 +74,7 @@ class Source:
         sheets, ignored, match = tuple(self.labels or ()), tuple(self.ignore or ()), tuple(self.match or ())
         return Request(data, sheets, columns, splits, ignored, self.mask, size, match, self.class_level, grades(order))
 
-    def table(self, out: Path, data: str, kind: str, overwrite: bool, *suffixes: str) -> "Output":
+    def table(self, out: Path, data: str, kind: str, overwrite: bool, *suffixes: str) -> Output:
         from evae.report import spreadsheets
 
         self.check_output(out, data, *suffixes)

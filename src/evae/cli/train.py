@@ -173,7 +173,7 @@ def crossval(
         print(f"\nOpen {out / 'report.html'}.")
 
 
-def _as_in(run: Path, asked: "Reading") -> tuple["Reading", str]:
+def _as_in(run: Path, asked: Reading) -> tuple[Reading, str]:
     """How the run to resume or continue read its files. An option that says otherwise is refused, not ignored."""
     from evae.api.opening import reading_of
 

@@ -59,8 +59,8 @@ class Dataset:
     task: str = "multiclass"
     name: str = ""  # Of its folder or file.
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # The sheets' other columns, as text.
-    test: Callable[[Reading], "Dataset"] | None = None  # Reads the test split that goes with this training split.
-    reread: Callable[[Reading], "Dataset"] | None = None  # Only files can be read again at another size.
+    test: Callable[[Reading], Dataset] | None = None  # Reads the test split that goes with this training split.
+    reread: Callable[[Reading], Dataset] | None = None  # Only files can be read again at another size.
 
     def __len__(self) -> int:
         return len(self.images)
@@ -82,13 +82,13 @@ class Dataset:
     def targets(self) -> Targets:
         return Targets(self.labels, self.classes, self.task)
 
-    def with_targets(self, targets: Targets) -> "Dataset":
+    def with_targets(self, targets: Targets) -> Dataset:
         changed = replace(self, labels=targets.values, classes=targets.names, task=targets.task)
         if "digests" in vars(self):
             vars(changed)["digests"] = self.digests
         return changed
 
-    def as_task(self, task: str, order: Sequence[str] = ()) -> "Dataset":
+    def as_task(self, task: str, order: Sequence[str] = ()) -> Dataset:
         return self.with_targets(conversion.as_task(self.targets, task, order))
 
     @property
@@ -105,7 +105,7 @@ class Dataset:
         """Which images may appear in a picture that is saved."""
         return np.array([id not in self.burned_in for id in self.ids], bool)
 
-    def take(self, rows: Any) -> "Dataset":
+    def take(self, rows: Any) -> Dataset:
         """The given rows: positions, a slice or a boolean mask."""
         rows = np.arange(len(self))[rows]
         return replace(
@@ -127,10 +127,10 @@ class Dataset:
     def skipped_note(self) -> str:
         return f"Skipped {len(self.skipped):,} unreadable: {some(f'{id} ({why})' for id, why in self.skipped.items())}."
 
-    def noting(self, *notes: str) -> "Dataset":
+    def noting(self, *notes: str) -> Dataset:
         return replace(self, notes=(*self.notes, *notes))
 
-    def without_unused_classes(self) -> "Dataset":
+    def without_unused_classes(self) -> Dataset:
         return self.with_targets(self.targets.without_unused_names())
 
     @cached_property

@@ -18,7 +18,7 @@ class Holdout:
     kept_away: np.ndarray  # The rows, and every image that shares a group with one or is a copy of one.
 
     @classmethod
-    def of(cls, data: Dataset, rows: list[int]) -> "Holdout":
+    def of(cls, data: Dataset, rows: list[int]) -> Holdout:
         chosen = np.array(rows, np.int64)
         if not rows:
             return cls(chosen, chosen, chosen)

@@ -107,7 +107,7 @@ class Inputs:
         step = max(1, _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 32) // self.images.array[0].size)
         return (self[rows[start : start + step]] for start in range(0, len(rows), step))
 
-    def without_draws(self) -> "Inputs":
+    def without_draws(self) -> Inputs:
         """The same, with any dynamic binarisation as a threshold."""
         if self.images.preprocessing.binarise != "dynamic":
             return self

@@ -35,7 +35,7 @@ class Preprocessing:
     clips: bool = True  # Whether values past `low` and `high` count as those.
 
     @classmethod
-    def fit(cls, data: Dataset, *, size: int | None, binarise: str | None, registered: bool) -> "Preprocessing":
+    def fit(cls, data: Dataset, *, size: int | None, binarise: str | None, registered: bool) -> Preprocessing:
         images = data.channels_last
         space, (low, high) = images.shape[1:-1], intensity.value_range(images)
         if low == high:

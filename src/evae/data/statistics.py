@@ -26,7 +26,7 @@ class DataSample:
     labels: Tensor  # Their strata.
 
     @classmethod
-    def of(cls, inputs: Inputs, targets: Targets, seed: int) -> "DataSample":
+    def of(cls, inputs: Inputs, targets: Targets, seed: int) -> DataSample:
         rows = sampled(np.arange(len(inputs)), inputs.images.array, seed)
         labelled = sampled(np.flatnonzero(targets.known), inputs.images.array, seed)
         return cls(*inputs[rows], inputs[labelled][0], torch.from_numpy(targets.strata[labelled]))

@@ -76,12 +76,12 @@ class Targets:
             found = np.searchsorted(self.statistics.quantiles[1:-1], self.values)
         return np.where(self.known, np.searchsorted(np.unique(found[self.known]), found), UNLABELLED)
 
-    def without(self, rows: np.ndarray) -> "Targets":
+    def without(self, rows: np.ndarray) -> Targets:
         values = self.values.copy()
         values[rows] = np.nan if self.task == "regression" else UNLABELLED
         return replace(self, values=values)
 
-    def without_unused_names(self) -> "Targets":
+    def without_unused_names(self) -> Targets:
         """A finding goes if every labelled image is known to lack it."""
         if not self.known.any():
             return Targets(np.full(len(self.values), UNLABELLED), [])

@@ -26,7 +26,7 @@ def read_mask(path: Path, data: Dataset) -> np.ndarray:
     mask = axes.resize(np.nan_to_num(samples[..., :1]) != 0, space)[0, ..., 0] > 0.5
     if not mask.any():
         raise EvaeError(f"The mask {path} is empty.")
-    return mask
+    return np.asarray(mask)
 
 
 def runs_of(data: Dataset, named: np.ndarray | None) -> np.ndarray:

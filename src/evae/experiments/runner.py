@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 
@@ -25,7 +25,6 @@ _QUICK_STEPS = 6
 _QUICK_LABELS = 100
 _JUDGE_STEPS = 1000
 
-Key = TypeVar("Key")
 Options = dict[str, Any]
 
 
@@ -89,7 +88,7 @@ class Runner:
         joblib.Parallel(min(jobs, len(shares)) or 1, batch_size=1)(joblib.delayed(_complete)(*each) for each in shares)
         return [runs.saved_result(folder) or {} for folder in folders]
 
-    def compare(
+    def compare[Key](
         self, data: str, variants: Mapping[Key, Options], seeds: int, spec: Options | None = None, **common: Any
     ) -> dict[Key, list[Row]]:
         """Each variant's rows, one for each seed. `spec` has the fields of `RunSpec` besides its data and options."""

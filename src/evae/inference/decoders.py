@@ -21,10 +21,10 @@ class Latents:
     z: Tensor
     kinds: Tensor  # Classes, findings or ranges of a number, as positions.
 
-    def __getitem__(self, rows: slice) -> "Latents":
+    def __getitem__(self, rows: slice) -> Latents:
         return Latents(self.z[rows], self.kinds[rows])
 
-    def moved(self, kind: int, moments: ClassMoments) -> "Latents":
+    def moved(self, kind: int, moments: ClassMoments) -> Latents:
         """By the difference between the mean of another kind and that of their own."""
         means = moments.means()
         return Latents(self.z + means[kind] - means[self.kinds], torch.full_like(self.kinds, kind))

@@ -37,7 +37,7 @@ class Predictions:
     @classmethod
     def of(
         cls, task: Task, operating: Operating, names: Sequence[Any], probabilities: np.ndarray, data: Dataset
-    ) -> "Predictions":
+    ) -> Predictions:
         """Every image of the data has a label."""
         targets = _matched(task, names, data)
         return cls(
@@ -50,15 +50,15 @@ class Predictions:
         )
 
     @classmethod
-    def by(cls, model: Model, probabilities: np.ndarray, data: Dataset) -> "Predictions":
+    def by(cls, model: Model, probabilities: np.ndarray, data: Dataset) -> Predictions:
         return cls.of(model.task, model.operating, model.classes, probabilities, data)
 
-    def __getitem__(self, rows: np.ndarray) -> "Predictions":
+    def __getitem__(self, rows: np.ndarray) -> Predictions:
         return replace(
             self, probabilities=self.probabilities[rows], targets=self.targets[rows], sample=self.sample[rows]
         )
 
-    def per_group(self) -> "Predictions":
+    def per_group(self) -> Predictions:
         """A group whose images' labels leave its own open is left out."""
         groups = members(self.sample.groups)
         found = [
@@ -90,7 +90,7 @@ class Predictions:
             )
         return found
 
-    def by_column(self, cells: np.ndarray) -> dict[str, "Predictions"]:
+    def by_column(self, cells: np.ndarray) -> dict[str, Predictions]:
         """For each value in a column that has a cell for each image."""
         keys, first, numbers = np.unique([folded(str(cell)) for cell in cells], return_index=True, return_inverse=True)
         check_range("The number of different values in the column", len(keys), 1, _MOST_SUBGROUPS)
@@ -98,7 +98,7 @@ class Predictions:
             tidy(str(cells[row])) or "(blank)": self[rows] for row, rows in zip(first, members(numbers), strict=True)
         }
 
-    def operating_points(self, name: str, wanted: float, unseen: "Predictions | None") -> Results:
+    def operating_points(self, name: str, wanted: float, unseen: Predictions | None) -> Results:
         """For each class against the rest. Thresholds come from the run's own `unseen` labels, if it has any."""
         check_range(name, wanted, 0.01, 1)
         source = self if unseen is None else unseen

@@ -28,7 +28,7 @@ class Flow:
     snapshot: Snapshot
 
     @classmethod
-    def of(cls, description: FlowDescription, tensors: dict[str, Tensor] | None = None) -> "Flow":
+    def of(cls, description: FlowDescription, tensors: dict[str, Tensor] | None = None) -> Flow:
         """A new one, or one with a run's weights and optimisers' state."""
         method = FlowMatching(description.recipe)
         optimisers = {name: each for name, each in (tensors or {}).items() if name.startswith("optimiser.")}

@@ -120,7 +120,7 @@ class Model:
     hashes: Tensor | None = None  # Of the training images, to tell copies by. Formats 1 to 4 have none.
 
     @classmethod
-    def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> "Model":
+    def from_run(cls, run: Run, own: tuple[Custom, Custom]) -> Model:
         """On the CPU."""
         saved = msgspec.convert(run.description | {"data": run.description["data"] | run.records}, Description)
         data, prep = saved.recipe.data, saved.preprocessing
@@ -167,7 +167,7 @@ class Model:
         description = run.description | {"exported": True}
         return replace(run, description=description, anchors=anchors, records={}, findings={}, pictures={})
 
-    def on(self, device: torch.device) -> "Model":
+    def on(self, device: torch.device) -> Model:
         with computing(0, device):
             if self.flow:
                 self.flow.method.to(device)

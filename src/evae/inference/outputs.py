@@ -32,7 +32,7 @@ class ModelOutputs:
     latents: np.ndarray  # The VAEs' or, without any, the features again.
 
     @classmethod
-    def of(cls, model: Model, inputs: Inputs, rows: np.ndarray) -> "ModelOutputs":
+    def of(cls, model: Model, inputs: Inputs, rows: np.ndarray) -> ModelOutputs:
         widths: list[int] = []
 
         def of_batch(x: Tensor, _: Tensor) -> Tensor:
@@ -49,7 +49,9 @@ class ModelOutputs:
     ) -> tuple[np.ndarray, list[str]]:
         """Rows of the data, none a copy of another, and how each was picked."""
         free = np.flatnonzero(~barred[self.rows])
-        free = free[np.sort(np.unique(data.digests[self.rows[free]], return_index=True)[1])]
+        digests = data.digests[self.rows[free]]
+        firsts = np.unique(digests, return_index=True)[1]
+        free = free[np.sort(firsts)]
         usual = oddness[self.rows[free]] < ODD  # A label on a blank image would teach nothing.
         random = np.random.default_rng((int(barred.sum()), 7))
         free = random.permutation(free[usual] if usual.sum() >= count else free)

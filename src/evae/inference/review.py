@@ -36,7 +36,8 @@ def complete(model: Model, data: Dataset, inputs: Inputs, test: Dataset | None, 
     recipe = model.recipe
     if recipe.method == "evae":
         count = max(32, _DIAGNOSED_VALUES // recipe.data.pixels)
-        model.coupling = _coupling(model, data.images[np.sort(shuffled(len(data))[:count])])
+        diagnosed = np.sort(shuffled(len(data))[:count])
+        model.coupling = _coupling(model, data.images[diagnosed])
     # So that looking takes a few hundredths of the time that training took.
     fewest = np.clip(_EXAMINED_VALUES // recipe.data.pixels, _FEWEST, 1000)
     count = int(np.clip(model.snapshot.state.step * recipe.optimiser.batch_size // 50, fewest, MOST))
@@ -107,7 +108,8 @@ def _findings(model: Model, data: Dataset, inputs: Inputs, count: int, barred: n
     order, oddness, known = shuffled(len(data)), outliers.pixel_scores(model, inputs), model.has_label(data)
     # Two views are cached, so every image can be looked at.
     most = MOST if model.recipe.views else count
-    found = outputs.ModelOutputs.of(model, inputs, np.union1d(order[:most], order[known[order]][: most // 2]))
+    labelled = order[known[order]]
+    found = outputs.ModelOutputs.of(model, inputs, np.union1d(order[:most], labelled[: most // 2]))
     suspects = np.union1d(order[: count // 2], np.argsort(-oddness)[: 4 * _LISTED])
     score, reasons = outliers.scores(model, inputs, suspects)
     odd = np.argsort(-score, kind="stable")[:_LISTED]

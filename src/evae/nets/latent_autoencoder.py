@@ -31,7 +31,7 @@ class PretrainedAutoencoder:
     space: tuple[int, int]
 
     @classmethod
-    def default(cls, space: tuple[int, int]) -> "PretrainedAutoencoder":
+    def default(cls, space: tuple[int, int]) -> PretrainedAutoencoder:
         folder = hub.folder_of(source := hub.source_of(hub.AUTOENCODER))
         return cls(source, None if hub.is_folder(source) else folder.name, space)
 

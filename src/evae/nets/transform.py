@@ -24,7 +24,7 @@ class Transform:
     bgr: bool = False
 
     @classmethod
-    def of(cls, processor: dict[str, Any]) -> "Transform":
+    def of(cls, processor: dict[str, Any]) -> Transform:
         """From the settings of transformers' image processor."""
         unknown = [key for key, on in processor.items() if key.startswith("do_") and on and key[3:] not in _STEPS]
         if unknown := unknown + [key for key in ("rescale_offset", "include_top") if processor.get(key)]:
@@ -48,13 +48,13 @@ class Transform:
         )
 
     @classmethod
-    def stretching(cls, processor: dict[str, Any]) -> "Transform":
+    def stretching(cls, processor: dict[str, Any]) -> Transform:
         """What runs of formats 2 to 4 were trained with."""
         size = processor.get("crop_size") or processor.get("size") or _USUAL_SIDE
         side = size if isinstance(size, int) else min(size.values())
         return cls((side, side), mean=processor.get("image_mean", 0.5), deviation=processor.get("image_std", 0.5))
 
-    def whole(self, side: int | None) -> "Transform":
+    def whole(self, side: int | None) -> Transform:
         """With a `side`, the same intensities from the uncropped image, resized to that square."""
         return replace(self, size=(side, side), crop=None) if side else self
 

@@ -30,7 +30,7 @@ class Pretrained:
     last_layer: bool = False
 
     @classmethod
-    def named(cls, name: str) -> "Pretrained":
+    def named(cls, name: str) -> Pretrained:
         source = hub.source_of(name)
         folder = hub.folder_of(source)
         return cls(source, hub.fingerprint(folder), None if Path(source).is_dir() else folder.name)

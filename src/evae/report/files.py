@@ -35,10 +35,10 @@ class Output:
     def suffix(self) -> str:
         return ".nii.gz" if self.path.name.lower().endswith(".nii.gz") else self.path.suffix.lower()
 
-    def __truediv__(self, name: str) -> "Output":
+    def __truediv__(self, name: str) -> Output:
         return replace(self, path=self.path / name)
 
-    def check(self) -> "Output":
+    def check(self) -> Output:
         """Call it before the work, so that a refusal comes at once."""
         path = self.path
         if not path.exists():

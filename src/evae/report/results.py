@@ -43,7 +43,7 @@ class Folder:
     def report(self) -> Output:
         return Output(self.path / REPORT, marks.REPORT, self.overwrite)
 
-    def check(self, *, report: bool = False) -> "Folder":
+    def check(self, *, report: bool = False) -> Folder:
         """Call it before the work, so that a refusal comes at once."""
         if self.path.is_file():
             raise EvaeError(f"{self.path} is a file. Choose a folder for the results.")

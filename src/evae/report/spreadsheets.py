@@ -107,7 +107,7 @@ def _is_untouched(path: Path, kind: str) -> bool:
         header = next(rows, [])
         fits = bool(re.fullmatch(pattern, "\0".join(header)))
         return fits and all(len(row) == len(header) and is_ours(header, row) for row in rows)
-    except (ValueError, csv.Error):
+    except ValueError, csv.Error:
         return False
 
 

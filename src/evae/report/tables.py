@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Table:
     columns: dict[str, Any]  # Lists or arrays of one length. None is an empty cell.
 
-    def frame(self) -> "DataFrame":
+    def frame(self) -> DataFrame:
         from pandas import DataFrame, Series
 
         # Text stays Python's, since Arrow's strings cannot hold every file name.

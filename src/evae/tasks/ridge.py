@@ -42,7 +42,7 @@ class Ridge:
         sums = self.labelled.T @ targets + PSEUDO_WEIGHT * len(self.labelled) / len(self.pool) * self.pool.T @ pseudo
         return _solve(self._pseudo_root, sums), sums
 
-    def of(self, rows: Tensor) -> "Ridge":
+    def of(self, rows: Tensor) -> Ridge:
         """With only these labels."""
         return self if rows.all() else replace(self, labelled=self.labelled[rows], targets=self.targets[rows])
 

@@ -31,7 +31,7 @@ class Folds:
     scored: list[np.ndarray]  # The labelled rows of each fold.
 
     @classmethod
-    def of(cls, targets: Targets, units: np.ndarray, seed: int, count: int = _FOLDS) -> "Folds":
+    def of(cls, targets: Targets, units: np.ndarray, seed: int, count: int = _FOLDS) -> Folds:
         """Groups are dealt out in the order of their targets, so that each fold gets its share of each."""
         rows = np.random.default_rng((seed, 5)).permutation(np.flatnonzero(targets.known))
         _, first, members = np.unique(units[rows], return_index=True, return_inverse=True)
@@ -41,7 +41,7 @@ class Folds:
         folds = [np.sort(rows[turn[members] == fold]) for fold in range(min(count, len(first)))]
         return cls(units, folds)
 
-    def first(self, outputs: int) -> "Folds":
+    def first(self, outputs: int) -> Folds:
         """As many as are worth scoring."""
         before = np.cumsum([0, *map(len, self.scored[:-1])])
         return replace(self, scored=self.scored[: (before < min(_SCORED, _SCORED_VALUES // max(1, outputs))).sum()])
@@ -72,7 +72,8 @@ class CrossValidation:
         def without(barred: np.ndarray) -> tuple[Ridge, np.ndarray]:
             """The problem without the groups of these rows, and the groups of the labels that are left."""
             away = np.isin(folds.units, folds.units[barred])
-            rows, gone, usable = labelled[~away[labelled]], z[pool[away[pool]]], z[pool[~away[pool]]]
+            rows, left_out = labelled[~away[labelled]], away[pool]
+            gone, usable = z[pool[left_out]], z[pool[~left_out]]
             return Ridge(z[rows], values[rows], usable, (gram - gone.T @ gone) / len(usable)), folds.units[rows]
 
         self.without = without

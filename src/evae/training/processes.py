@@ -35,7 +35,7 @@ class ProcessGroup:
 
     @classmethod
     @contextmanager
-    def joined(cls, device: torch.device) -> Iterator["ProcessGroup"]:
+    def joined(cls, device: torch.device) -> Iterator[ProcessGroup]:
         group = cls(device)
         group.rank, group.size = place()
         if group.size == 1:

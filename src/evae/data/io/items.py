@@ -21,7 +21,7 @@ class Item:
     series: int = 0
     modality: str = ""
     burned_in: bool = False
-    channels: tuple["Item", ...] = ()
+    channels: tuple[Item, ...] = ()
     problem: str = ""  # Why it cannot be read, if that is known in advance.
 
     @property

@@ -36,15 +36,15 @@ class _Reading:
     def is_exact(self) -> bool:
         return self.titled and self.looseness == 0 and all(self.images)
 
-    def pairs(self, other: "_Reading") -> list[tuple[frozenset[int], frozenset[int]]]:
+    def pairs(self, other: _Reading) -> list[tuple[frozenset[int], frozenset[int]]]:
         return [(ours, theirs) for ours, theirs in zip(self.images, other.images, strict=True) if ours and theirs]
 
-    def holds(self, other: "_Reading") -> bool:
+    def holds(self, other: _Reading) -> bool:
         """As a column of patients holds the files that another column names."""
         pairs, coarser = self.pairs(other), self.names.kind != "files" == other.names.kind
         return self.column != other.column and coarser and bool(pairs) and all(ours & theirs for ours, theirs in pairs)
 
-    def beats(self, other: "_Reading") -> bool:
+    def beats(self, other: _Reading) -> bool:
         if 2 * other.matched <= self.matched and (self.titled or not other.titled):
             return True
         if self.matched < other.matched or self.looseness > other.looseness:

@@ -150,4 +150,4 @@ def _rescaled(stored: np.ndarray, file: pydicom.Dataset) -> np.ndarray:
     )
     if (slope == 1).all() and not intercept.any():
         return stored
-    return stored.astype(np.float32) * slope[:, None, None, None] + intercept[:, None, None, None]
+    return np.asarray(stored.astype(np.float32) * slope[:, None, None, None] + intercept[:, None, None, None])
