@@ -67,7 +67,8 @@ class Curve:
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     """NaN where the bottom is 0."""
-    return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
+    divisor = np.where(bottom > 0, bottom, np.nan)
+    return np.asarray(top / divisor)
 
 
 def at_decisions(called: np.ndarray, truth: np.ndarray, sample: Sample) -> dict[str, Any]:

@@ -84,5 +84,6 @@ def post_stratified(scored: np.ndarray, unlabelled: np.ndarray, labelled_share: 
         places = np.searchsorted(np.quantile(every, quantiles, weights=shares, method="inverted_cdf"), every)
         found = np.bincount(places[: len(scored)], minlength=len(quantiles) + 1)
         if found.min() >= _FEWEST_IN_A_STRATUM:
-            return np.asarray((np.bincount(places, shares) / found)[places[: len(scored)]])
+            weights = np.bincount(places, shares) / found
+            return np.asarray(weights[places[: len(scored)]])
     return np.ones(len(scored))

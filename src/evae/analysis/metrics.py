@@ -82,7 +82,8 @@ def numbers(
         "limits_of_agreement": [bias - intervals.Z * deviation, bias + intervals.Z * deviation],
     }
     shown = np.random.default_rng(0).permutation(len(truth))[:_PLOTTED_NUMBERS]
-    return found | ({"pairs": np.stack([truth[shown], values[shown]], 1).tolist()} if plots else {})
+    pairs = np.stack([truth[shown], values[shown]], 1)
+    return found | ({"pairs": pairs.tolist()} if plots else {})
 
 
 def balanced_accuracy(right: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:

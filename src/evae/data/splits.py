@@ -98,7 +98,9 @@ def withheld_rows(data: Dataset, digests: np.ndarray) -> np.ndarray:
         return rows
     # A blank slice can be in every scan, and then says nothing of its group.
     pairs = np.unique([data.digests, np.unique(data.groups, return_inverse=True)[1].astype("<u8")], axis=1)
-    telling = ~np.isin(data.digests, pairs[0, 1:][pairs[0, 1:] == pairs[0, :-1]])
+    distinct, counts = np.unique(pairs[0], return_counts=True)
+    shared = distinct[counts > 1]
+    telling = ~np.isin(data.digests, shared)
     return np.asarray(rows | _highest(rows & telling, data.groups, data.groups != ""))
 
 
@@ -114,6 +116,7 @@ def keep_labels(data: Dataset, count: int, seed: int) -> Dataset:
     rows = rows[np.argsort(strata[rows], kind="stable")]
     rank = np.arange(len(rows)) - np.repeat(sizes.cumsum() - sizes, sizes)
     # Sainte-Laguë apportionment, after one label for every class.
-    priority = np.where(rank == 0, 0, (rank + 0.5) / sizes[strata[rows]])
+    quotients = (rank + 0.5) / sizes.repeat(sizes)
+    priority = np.where(rank == 0, 0, quotients)
     hidden = rows[np.argsort(priority, kind="stable")[count:]]
     return data.with_targets(data.targets.without(hidden).without_unused_names())
