@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 import evae
 from evae.data import axes, images, limits, storage
-from evae.data.io import decoding, stacking
+from evae.data.io import decoding, stacking, survey
 
 
 @pytest.mark.parametrize("wrapper", ["", "archive/"])
@@ -177,3 +177,11 @@ def test_a_large_jpeg_reads_nearly_as_its_own_pixels_do(tmp_path, orientation):
     ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")).save(tmp_path / "b.png")
     reduced, whole = evae.read(tmp_path, size=128).images.astype(float)
     assert 0 < np.abs(reduced - whole).mean() < 2
+
+
+@pytest.mark.parametrize(("values", "side"), [(300**2, 220), (151**2 - 1, 150), (1, 112)])
+def test_a_large_set_is_stored_at_the_largest_size_that_fits(tmp_path, monkeypatch, values, side):
+    monkeypatch.setattr(survey, "_COMFORTABLE_VALUES", values)
+    for seed in range(2):
+        save_image(tmp_path / f"{seed}.png", noise((220, 220), seed=seed))
+    assert evae.read(tmp_path).images.shape == (2, side, side)

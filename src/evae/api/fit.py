@@ -32,7 +32,7 @@ from evae.training.device import choose_device, computing
 from evae.training.loop import Snapshot, Trainer
 from evae.training.processes import ProcessGroup
 
-_REPORT_SECONDS, _HEAT_MAP_SECONDS = 3.0, 2.0  # The latter with backbones.
+_REPORT_SECONDS, _SAMPLES_SECONDS, _HEAT_MAP_SECONDS = 3.0, 2.0, 2.0
 
 
 @dataclass
@@ -171,7 +171,8 @@ class Fit:
             self._save(model)
 
     def _reserve(self, model: Model) -> float:
-        return self.report * (_REPORT_SECONDS * bool(self.out) + _HEAT_MAP_SECONDS * bool(model.backbones))
+        pictures = _SAMPLES_SECONDS * bool(model.method.vaes) + _HEAT_MAP_SECONDS * bool(model.backbones)
+        return self.report * (_REPORT_SECONDS * bool(self.out) + pictures)
 
 
 def _trained_on(model: Model, given: Dataset) -> tuple[Dataset, Inputs]:

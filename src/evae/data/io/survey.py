@@ -19,7 +19,7 @@ from evae.errors import EvaeError
 _SURVEYED = 200  # Files,
 _SURVEYED_VALUES = 2**27  # or fewer, when they are large.
 _COMFORTABLE_VALUES = 2**31  # A larger set is stored at a smaller size.
-_BACKBONES_LEAST = 112  # Flat images are not shrunk below what a backbone sees.
+_LEAST_SIDE = {2: 112, 3: 64}  # Flat images are not shrunk below what a backbone sees.
 _MOST_CONTRASTS = 4  # A longer fourth axis is time.
 
 
@@ -56,10 +56,9 @@ def settled(root: str, items: list[Item], reading: Reading, size: int | None) ->
     flat = len(native) == 2
     size = None if reading.full_size and flat else size
     longest = size or min(max(native), SIZES[1])
-    while not size and longest >= (2 * _BACKBONES_LEAST if flat else 128):
-        if len(items) * channels * math.prod(axes.fitted(native, longest)) <= _COMFORTABLE_VALUES * (1 + flat):
-            break
-        longest //= 2
+    if not size:
+        room = _COMFORTABLE_VALUES * (1 + flat) / (len(items) * channels * math.prod(native))
+        longest = min(longest, max(_LEAST_SIDE[len(native)], int(max(native) * room ** (1 / len(native)))))
     space, spacing = axes.fitted(native, longest), None
     if extents := [np.multiply(each.space, each.spacing) for each in typical if each.spacing and len(native) == 3]:
         spacing = tuple((np.quantile(extents, 0.5, 0, method="higher") / space).tolist())
