@@ -4,6 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
+import huggingface_hub.constants
 import numpy as np
 import onnxruntime
 import pytest
@@ -110,6 +111,13 @@ def test_without_the_networks_auto_trains_from_scratch_and_says_so(tmp_path, mon
         assert "Trained from scratch, which is less accurate" in text
     with pytest.raises(evae.EvaeError, match="no network"):
         evae.EVAE(backbone="dinov2-small", **QUICK).fit(LARGE, FEW)
+
+
+def test_an_endless_timeout_for_the_hub_is_cut_to_one_that_sockets_take(tiny_pair, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10**10)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tiny_pair.split(",")[0])
+    hub.folder_of("lab/model")
+    assert 10**9 < 1000 * huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT < 2**31
 
 
 @pytest.mark.parametrize("shape", [(12, 12), (8, 8, 8)])

@@ -15,6 +15,7 @@ _REVISIONS = {
 }
 _WEIGHTS = ("model*.safetensors", AUTOENCODER_WEIGHTS)
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors.index.json", *_WEIGHTS)
+_LONGEST_TIMEOUT = (2**31 - 1) // 1000  # Seconds. The hub's HTTP client overflows on more, and no download starts.
 
 
 class UnavailableError(EvaeError):
@@ -33,7 +34,9 @@ def folder_of(source: str, revision: str | None = None) -> Path:
     """Downloads what is missing. A revision that is on the disk needs no network."""
     if Path(source).is_dir():
         return Path(source)
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
 
     def snapshot(*, offline: bool) -> Path:
         return Path(snapshot_download(source, revision=revision, allow_patterns=[*_FILES], local_files_only=offline))
