@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass
 
 SLOWER = float(os.environ.get("SLOWER", 1))  # Multiplies budgets, on a processor that is slower than a Zen 5.
-AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 @dataclass(frozen=True)

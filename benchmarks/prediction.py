@@ -1,4 +1,7 @@
-"""`evae predict` on large JPEGs from a cold cache, beside the peer written plainly; then both again, held to AVX2."""
+"""`evae predict` on large JPEGs from a cold cache, beside the peer written plainly, and beside evae in float32.
+
+ONNX Runtime cannot be held to AVX2, so the figure for that needs a processor that has nothing more.
+"""
 
 import os
 import sys
@@ -6,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from measuring import AVX2, measure
 from measuring import evae as command
+from measuring import measure
 from PIL import Image
 from scan_sets import ScanSet, main
 
@@ -25,6 +28,12 @@ for start in range(0, len(files), 16):
         model(**processor([Image.open(each).convert("RGB") for each in files[start : start + 16]], return_tensors="pt"))
 print(len(files) / (time.perf_counter() - began))
 """
+IN_FLOAT32 = """
+from evae import cli
+from evae.nets.views import Pretrained
+Pretrained.on = lambda self, device, dtype: self.backbone.to(device)
+cli.main()
+"""
 
 
 def jpegs(sets: list[ScanSet]) -> None:
@@ -33,19 +42,18 @@ def jpegs(sets: list[ScanSet]) -> None:
         scans, work = sets[0], Path(folder)
         command("fit", *scans.source, "--keep-labels", 100, "--steps", 1, "--out", work / "run")
         sheet = pd.read_csv(scans.folder / "labels.csv").sort_values("split", kind="stable")[:IMAGES]
-        for name, count, settings in (("as it is", IMAGES, {}), ("held to AVX2", FEWER, AVX2)):
-            (images := work / name).mkdir()
+        for name, count in (("all", IMAGES), ("fewer", FEWER)):
+            (work / name).mkdir()
             for file in sheet.file[:count]:
-                Image.open(scans.folder / "images" / file).resize((SIDE, SIDE)).save(images / file, quality=90)
-            os.environ.update(settings, EVAE_CACHE=str(work / f"cache {name}"))
-            ours = command("predict", work / "run", images, "--out", work / "out.csv", "--overwrite")
-            theirs = float(measure(sys.executable, "-c", PEER, *sorted(images.iterdir())[:FEWER]).output)
-            answers = pd.read_csv(work / "out.csv", index_col="id").label[sheet.file[:FEWER]]
-            print(
-                f"The processor {name}: {ours}, {count / ours.seconds:.1f} images/s against {theirs:.1f};",
-                f"{(answers.to_numpy() == sheet.label[:FEWER]).mean():.2%} of {FEWER} are right",
-                flush=True,
-            )
+                Image.open(scans.folder / "images" / file).resize((SIDE, SIDE)).save(work / name / file, quality=90)
+        theirs = float(measure(sys.executable, "-c", PEER, *sorted((work / "fewer").iterdir())).output)
+        print(f"The peer: {theirs:.1f} images/s")
+        for title, program, name in (("evae", ["-m", "evae"], "all"), ("In float32", ["-c", IN_FLOAT32], "fewer")):
+            os.environ["EVAE_CACHE"], out = str(work / f"{name}-cache"), work / f"{name}.csv"
+            ours = measure(sys.executable, *program, "predict", work / "run", work / name, "--out", out)
+            found = pd.read_csv(out, index_col="id").label
+            right = found[sheet.file[:FEWER]].to_numpy() == sheet.label[:FEWER]
+            print(f"{title}: {ours}, {len(found) / ours.seconds:.1f} images/s; {right.mean():.2%} of {FEWER} are right")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 gc.set_threshold(200_000)  # As the command line does.
 os.environ["OMP_NUM_THREADS"] = "1"  # For the workers and their commands, whose idle threads would spin.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """The default for real images: two coupled views, their choice, and their budget."""
 
 import json
+import math
 import pickle
 from pathlib import Path
 
@@ -16,11 +17,16 @@ from sklearn.metrics import recall_score
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 import evae
+from evae.config import Config
+from evae.data.dataset import from_arrays
+from evae.data.images import Images
 from evae.data.targets import from_array
 from evae.methods.two_views import ascend
 from evae.nets import hub
 from evae.nets.linear import LinearPosterior
+from evae.nets.views import BackboneView, Pretrained
 from evae.recipes import view_choice
+from evae.recipes.presets import preprocessing_for
 from evae.tasks import discriminant
 from evae.tasks.ridge import Ridge
 from evae.training.cross_validation import Folds
@@ -201,7 +207,17 @@ def test_the_real_networks_learn_from_one_label_a_class(tmp_path, run_cli):
         pytest.skip("needs the default networks, or a network connection")
     for number, image in enumerate(LARGE[:15]):
         save_image(tmp_path / f"scans/{Y[number]}/{number}.png", image)
-    run_cli("fit", "scans", "--out", "run", "--keep-labels", 3, "--steps", 1, "--size", 8)
+    run_cli("fit", "scans", "--out", "run", "--keep-labels", 3, "--steps", 1, "--size", 8, "--device", "cpu")
     networks = json.loads(Path("run/run.json").read_text())["backbone"]["networks"]
-    assert [(each["side"], len(each["revision"])) for each in networks] == [(224, 40)] * 2
+    assert [(each["side"], len(each["revision"])) for each in networks] == [(168, 40), (160, 40)]
     assert evae.load("run").score(evae.read("scans")) == 1
+
+
+@pytest.mark.parametrize(
+    ("backbone", "until", "sides"),
+    [("auto", math.inf, [168, 160]), ("dinov2-small,convnext-tiny", math.inf, [224, 224]), ("auto", 0, [112, 128])],
+)
+def test_on_a_cpu_the_input_size_follows_the_choice_and_the_time(backbone, until, sides):
+    view, config = BackboneView([Pretrained(each, "hash") for each in hub.DEFAULTS.values()]), Config(backbone=backbone)
+    images = Images(LARGE, preprocessing_for(config, from_arrays(LARGE))[0], torch.device("cpu"))
+    assert [each.side for each in view_choice.sized(view, config, images, np.arange(9), 9, until).networks] == sides

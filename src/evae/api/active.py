@@ -63,7 +63,7 @@ class ActiveLearner:
         self.images = Images(data.images, prep, device)
         self.view, self.notes = viewing.chosen(config, prep, registered, False)
         if isinstance(self.view, BackboneView):
-            self.view = view_choice.sized(self.view, self.images, np.arange(0), 0, math.inf, device)
+            self.view = view_choice.sized(self.view, config, self.images, np.arange(0), 0, math.inf)
         self.pool: Pool | None = None
         self.seen = np.zeros(len(data), bool)
         self._digests = np.zeros(len(data), np.uint64)  # Of the images seen: hashing all would hold up the first picks.

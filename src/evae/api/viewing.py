@@ -82,7 +82,7 @@ def seen_through(
     images, until = Images(data.images, prep, device), view_choice.deadline(config, started or time.monotonic())
     order, least = view_choice.priority(data.targets, config)
     if new:
-        view = view_choice.sized(view, images, order, int(data.targets.known.sum()), until, device)
+        view = view_choice.sized(view, config, images, order, int(data.targets.known.sum()), until)
     rows, found = features(view.networks, images, lowest_dtype(device), order, until, least)
     notes: tuple[str, ...] = ()
     if len(rows) < len(data):

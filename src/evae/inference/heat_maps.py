@@ -30,8 +30,8 @@ def heat_maps(model: Model, images: np.ndarray, label: Any = None) -> np.ndarray
         raise EvaeError(f"There is no class {label!r}. Choose from: {some(model.classes, 20)}.")
     seen, space = Images(images, model.preprocessing, model.device), model.preprocessing.input_shape[:-1]
     by_patches = bool(model.backbones) and len(space) == 2 and not model.backbones[0].last_layer
-    dtype = lowest_dtype(model.device) if by_patches else torch.float32
-    backbones = [(each.backbone if by_patches else each.load()).to(model.device, dtype) for each in model.backbones]
+    device, dtype = model.device, lowest_dtype(model.device)
+    backbones = [each.on(device, dtype) if by_patches else each.load().to(device) for each in model.backbones]
     maps, step = storage.scratch((len(images), *space), np.float32), _AT_ONCE * (1 if backbones else 8)
     model.learner.eval()
     with computing(0, model.device), torch.enable_grad():

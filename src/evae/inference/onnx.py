@@ -43,8 +43,8 @@ class _Deployed(nn.Module):
 
 
 def as_onnx(model: Model, mark: str) -> bytes:
-    if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise EvaeError("Exporting needs onnx and onnxscript. Install them with: pip install onnx onnxscript")
+    if not find_spec("onnxscript"):
+        raise EvaeError("Exporting needs onnxscript. Install it with: pip install onnxscript")
     if not model.method.exportable:
         raise EvaeError(f"The method {model.config.method} cannot be exported.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -55,9 +55,15 @@ class Pretrained:
     def backbone(self) -> Backbone:
         return self.load()
 
+    @cached_property
+    def quantised(self) -> Backbone:
+        from evae.nets import int8
+
+        return int8.converted(self.load())
+
     def __getstate__(self) -> dict[str, object]:
-        """The network holds hooks that cannot be pickled, and is loaded again when it is needed."""
-        return {name: value for name, value in vars(self).items() if name != "backbone"}
+        """The networks cannot be pickled, and are loaded again when they are needed."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Backbone)}
 
     @property
     def cache_name(self) -> str:
@@ -68,9 +74,17 @@ class Pretrained:
         return self.side or 224
 
     def on(self, device: torch.device, dtype: torch.dtype) -> Backbone:
+        """At its fastest, and without gradients. Only the default networks have a `side`, and known error in int8."""
+        if self.side and runs_in_int8(device, dtype):
+            return self.quantised
         if self.side and (device.type, dtype) == ("cpu", torch.bfloat16) and not _has_amx():
             self.backbone.model.set_attn_implementation("eager")  # There it takes half the time of the fused kernel.
         return self.backbone.to(device, dtype)
+
+
+def runs_in_int8(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether a default network does, where `dtype` is the lowest floating-point type that the device is fast in."""
+    return (device.type, dtype) == ("cpu", torch.float32)
 
 
 def _has_amx() -> bool:

@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from evae.config import Config
 from evae.data.images import Images
@@ -14,12 +13,14 @@ from evae.data.targets import Targets
 from evae.errors import EvaeError
 from evae.nets import hub
 from evae.nets.features import uncached
-from evae.nets.views import BackboneView, Pretrained
+from evae.nets.views import BackboneView, Pretrained, runs_in_int8
 from evae.training.device import training_speed
+from evae.training.precision import lowest_dtype
 
 _SMALLEST_GREY, _SMALLEST_COLOUR = 64, 24  # Pixels a side, from which pretrained features beat training from scratch.
 _SIDES = {"facebook/dinov2-small": (224, 168, 112), "timm/convnext_tiny.fb_in22k": (224, 160, 128)}
 _OPERATIONS = 2.1e5  # For each pixel, in either of those networks.
+_INT8_GAIN = 1.5
 _SHARE = 0.7  # Of the time that is left. Most of the rest goes to the generator.
 _SECONDS = 300  # Where no budget is given.
 _ENOUGH_LABELLED, _ENOUGH_UNLABELLED = 2000, 500  # Sooner than see fewer, the images are made smaller.
@@ -62,11 +63,15 @@ def priority(targets: Targets, config: Config) -> tuple[np.ndarray, int]:
     return np.concatenate([labelled, others[:most]]), max(2 * len(firsts), min(len(labelled), 100), 32)
 
 
-def sized(view: BackboneView, images: Images, rows: np.ndarray, labelled: int, until: float, device: torch.device
+def sized(view: BackboneView, config: Config, images: Images, rows: np.ndarray, labelled: int, until: float
 ) -> BackboneView:  # fmt: skip
-    """With the default networks at the largest input size at which enough images are cached, or can be in time."""
-    wanted, speed = rows[: min(labelled, _ENOUGH_LABELLED) + _ENOUGH_UNLABELLED], training_speed(device)
-    for level in range(3):
+    """With the default networks at the largest input size at which enough images are cached, or can be in time.
+
+    On a CPU, `auto` leaves out the first size, which takes twice as long as the second and gains little.
+    """
+    wanted, device = rows[: min(labelled, _ENOUGH_LABELLED) + _ENOUGH_UNLABELLED], images.device
+    speed = training_speed(device) * (_INT8_GAIN if runs_in_int8(device, lowest_dtype(device)) else 1)
+    for level in range(config.backbone == "auto" and device.type == "cpu", 3):
         sides = [_SIDES.get(each.source, (None,) * 3)[level] for each in view.networks]
         view = BackboneView([replace(each, side=side) for each, side in zip(view.networks, sides, strict=True)])
         seconds = sum(_OPERATIONS * (side or 224) ** 2 for side in sides) / speed * 9 ** (images.given.ndim == 5)
