@@ -1,14 +1,15 @@
 """A user's array as the tensors that networks take."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import embedding_bag
 
 from evae.data import axes, storage
 from evae.data.preprocessing import Preprocessing
@@ -31,9 +32,11 @@ class Images:
     @cached_property
     def array(self) -> np.ndarray:
         """At the size that the networks see."""
+        return self._fitted(self.given)
+
+    def _fitted(self, given: np.ndarray) -> np.ndarray:
         space = list(self.preprocessing.shape[1:])
-        fits = list(self.given.shape[1:-1]) == space
-        return self.given if fits else _resized(self.given, space, self.preprocessing.clipped)
+        return given if list(given.shape[1:-1]) == space else _resized(given, space, self.preprocessing.clipped)
 
     def move(self, device: torch.device) -> None:
         self.device, mask = device, self.preprocessing.mask
@@ -48,7 +51,9 @@ class Images:
 
     def __getitem__(self, rows: np.ndarray) -> Tensor:
         if self.resident is None:
-            x = self._converted(self.array[rows])
+            # Training asks for `array`, and so resizes each image once. One pass is faster without it.
+            array = self.array[rows] if "array" in vars(self) else self._fitted(storage.take(self.given, rows))
+            x = self._converted(array)
         else:
             x = self.resident.index_select(0, moved(torch.from_numpy(rows), self.device))
         return x.gt_(torch.rand_like(x)) if self.preprocessing.binarise == "dynamic" else x
@@ -82,11 +87,30 @@ def _resized(images: np.ndarray, space: list[int], clipped: Callable[[Tensor], T
     result = storage.scratch((len(images), *space, images.shape[-1]), np.float32)
     for part in storage.chunks(images):
         x = _tensor(images[part]).float() if images.dtype == np.uint8 else clipped(_tensor(images[part]))
-        if len(space) == 2:
-            result[part] = interpolate(x.movedim(-1, 1), space, mode="bilinear", antialias=True).movedim(1, -1).numpy()
-        else:  # PyTorch antialiases only flat images.
-            result[part] = axes.resize(x.numpy(), space)
+        for axis, new in enumerate(space, start=1):
+            x = _along(x, axis, new)
+        result[part] = x.numpy()
     return result
+
+
+def _along(x: Tensor, axis: int, new: int) -> Tensor:
+    """Each new row is a weighted sum of a few old ones. `interpolate` takes three times as long, and no volumes."""
+    before, old, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if old == new:
+        return x
+    if after.numel() == 1 < before[-1]:  # Only rows of several values are vectorised.
+        return _along(x.transpose(axis - 1, axis), axis - 1, new).transpose(axis - 1, axis)
+    rows, weights = _taps(before.numel(), old, new)
+    mixed = embedding_bag(rows, x.contiguous().view(-1, after.numel()), mode="sum", per_sample_weights=weights)
+    return mixed.view(*before, new, *after)
+
+
+@lru_cache(maxsize=8)
+def _taps(count: int, old: int, new: int) -> tuple[Tensor, Tensor]:
+    """For `count` blocks of `old` rows: which rows each new one is made of, and their weights."""
+    matrix = torch.from_numpy(axes.resampling(old, new)).T
+    weights, rows = matrix.topk(int(matrix.count_nonzero(1).max()))
+    return (rows + old * torch.arange(count)[:, None, None]).flatten(0, 1), weights.repeat(count, 1)
 
 
 @dataclass(frozen=True)
@@ -104,7 +128,8 @@ class Inputs:
         return pixels if self.features is None else moved(self.features[rows], self.images.device).float(), pixels
 
     def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        step = max(1, _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 32) // self.images.array[0].size)
+        values = _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 32)
+        step = max(1, values // math.prod(self.images.preprocessing.shape))
         return (self[rows[start : start + step]] for start in range(0, len(rows), step))
 
     def without_draws(self) -> Inputs:

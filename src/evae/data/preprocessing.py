@@ -119,8 +119,10 @@ class Preprocessing:
 
     def _gain(self, images: np.ndarray) -> float:
         """The factor that takes pictures in another of 0-1, 0-255 and 0-65535 to the training images' one."""
-        low, high = intensity.value_range(images)
         span = self.high - self.low
+        if images.dtype == np.uint8 and self.white == 255 and not self.two_valued and 8 * span > 255:
+            return 1  # No 8-bit value could be refused, so the pixels need not be read.
+        low, high = intensity.value_range(images)
         white = self.white
         if images.dtype == np.uint8 and not (self.two_valued and high <= 1):
             white = 255

@@ -34,9 +34,9 @@ def with_heat(images: np.ndarray, maps: np.ndarray, low: float, high: float, lon
     pictures, heat = [], []
     for image, each in zip(images, maps, strict=True):
         peak = np.unravel_index(each.argmax(), each.shape)
-        pictures.append(tiles(image[None], low, high, longest, peak)[0].mean(-1, keepdims=True))
+        pictures.append(tiles(image[None], low, high, longest, peak)[0].mean(-1, np.float32, keepdims=True))
         heat.append(tiles(each[None, ..., None], 0, 1, longest, peak)[0])
-    strength = np.array(heat) / 255
+    strength = np.array(heat, np.float32) / 255
     colour = 255 * np.concatenate([np.ones_like(strength), strength**2 * 0.85, 0 * strength], -1)  # Red to yellow.
     return np.asarray(np.array(pictures) * (1 - 0.6 * strength) + 0.6 * strength * colour, np.uint8)
 

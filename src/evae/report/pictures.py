@@ -40,7 +40,8 @@ def write_picture(out: Output, image: Image.Image, *frames: Image.Image) -> None
     content, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("comment", out.mark)
     film: dict[str, Any] = {"save_all": True, "append_images": frames, "duration": 120, "loop": 0} if frames else {}
-    image.save(content, Image.registered_extensions()[out.suffix], pnginfo=notes, comment=out.mark, **film)
+    kind = Image.registered_extensions()[out.suffix]
+    image.save(content, kind, pnginfo=notes, comment=out.mark, compress_level=1, **film)  # Thrice as fast as 6.
     out.write(content.getvalue())
 
 
