@@ -17,7 +17,7 @@ def check(data: Dataset) -> dict[str, Any]:
     lows, highs = np.concatenate([[each.min(1), each.max(1)] for each in rows], axis=1)
     blank = [data.ids[row] for row in np.flatnonzero(lows == highs)]
     copies, known = _copies(data), data.targets.known
-    labelled = [rows[known[rows]] for rows in copies]
+    labelled = [rows.compress(known[rows]) for rows in copies]
     distinct = [len(np.unique(data.labels[rows], axis=0)) for rows in labelled]
     disputed = [rows for rows, count in zip(copies, distinct, strict=True) if count > 1]
     labels, classes = data.targets.statistics, data.targets.has_classes

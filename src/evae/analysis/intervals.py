@@ -82,8 +82,9 @@ def post_stratified(scored: np.ndarray, unlabelled: np.ndarray, labelled_share: 
     shares = np.repeat(np.divide([labelled_share, 1 - labelled_share], counts), counts)
     for quantiles in _STRATA:
         places = np.searchsorted(np.quantile(every, quantiles, weights=shares, method="inverted_cdf"), every)
-        found = np.bincount(places[: len(scored)], minlength=len(quantiles) + 1)
+        own = places[: len(scored)]
+        found = np.bincount(own, minlength=len(quantiles) + 1)
         if found.min() >= _FEWEST_IN_A_STRATUM:
             weights = np.bincount(places, shares) / found
-            return np.asarray(weights[places[: len(scored)]])
+            return np.asarray(weights.take(own))
     return np.ones(len(scored))

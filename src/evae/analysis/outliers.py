@@ -51,7 +51,8 @@ def scores(measures: Measures, reference: ReferenceStatistics) -> tuple[np.ndarr
     score = np.linalg.norm(z, axis=0).clip(max=HIGHEST)
     # The pixels' measures name a cause, where the networks' only say that something is amiss.
     precedence = np.array([_PRECEDENCE.get(name, (0, 0)) for name in names])
-    rank = np.where(z < -ODD, precedence[:, :1], precedence[:, 1:] * (z > ODD))
+    if_low, if_high = precedence[:, :1], precedence[:, 1:] * (z > ODD)
+    rank = np.where(z < -ODD, if_low, if_high)
     chief = (rank * HIGHEST + np.abs(z).clip(max=HIGHEST - 1)).argmax(0)
     reasons = [_REASONS[names[measure]][int(z[measure, row] > 0)] for row, measure in enumerate(chief)]
     return score, [reason if reason and score[row] > _UNUSUAL else NORMAL for row, reason in enumerate(reasons)]

@@ -50,7 +50,7 @@ def choose(data: Dataset, seed: int, barred: np.ndarray) -> list[int]:
         return []
     counts, units = np.bincount(data.targets.strata[labelled]), independent_units(data)
     free = labelled[~np.isin(units[labelled], units[barred])]
-    free = free[np.argsort(units[free], kind="stable")]
+    free = free.take(units[free].argsort(kind="stable"))
     members = np.split(free, np.flatnonzero(np.diff(units[free])) + 1)
     waiting = np.random.default_rng((seed, 3)).permutation(len(members)).tolist()
     held = np.zeros_like(counts)

@@ -34,7 +34,8 @@ def joined(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | 
     """An image that either source holds out is held out."""
     if first is None or second is None:
         return second if first is None else first
-    return np.asarray(_BY_RANK[np.maximum(ranks(first), ranks(second))])
+    higher = np.maximum(ranks(first), ranks(second))
+    return np.asarray(_BY_RANK.take(higher))
 
 
 def resolved(data: Dataset) -> np.ndarray:
@@ -42,7 +43,8 @@ def resolved(data: Dataset) -> np.ndarray:
     if data.splits is None:
         return np.full(len(data), "train")
     stated = np.maximum(1, ranks(data.splits))
-    return np.asarray(_BY_RANK[stated if data.groups is None else _highest(stated, data.groups, data.groups != "")])
+    joined = stated if data.groups is None else _highest(stated, data.groups, data.groups != "")
+    return np.asarray(_BY_RANK.take(joined))
 
 
 def select(data: Dataset, wanted: Sequence[str], ignored: np.ndarray) -> Dataset:

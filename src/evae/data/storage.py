@@ -60,7 +60,8 @@ def take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return array[rows[0] : rows[-1] + 1]
     result = scratch((len(rows), *array.shape[1:]), array.dtype)
     for part in chunks(result):
-        result[part] = array[rows[part]]
+        chosen = rows[part]
+        result[part] = array[chosen]
     return result
 
 

@@ -25,7 +25,8 @@ _COUNTS, _FLOW_COUNTS = (12, 15, 8, 4), (4, 5, 6, 2)
 
 def of(model: Model, data: Dataset, inputs: Inputs) -> Findings:
     order, prep = shuffled(len(data)), model.preprocessing
-    if not model.method.vaes or not len(shown := order[data.showable[order]][:MOST]):
+    showable = data.showable[order]
+    if not model.method.vaes or not len(shown := order[showable][:MOST]):
         return Findings()
     redrawn, steps, sampled, changed = _FLOW_COUNTS if model.drawing_flow else _COUNTS
     share = 1 + int(np.prod(prep.given_shape) > 2**19)  # Each is enlarged to the images' own size on the way.

@@ -48,7 +48,8 @@ def of_groups(data: Dataset, members: list[np.ndarray], answers: dict[str, Any])
     """Each group also names one of its images, since a DICOM patient's own id is never shown."""
     assert data.groups is not None
     first = [data.ids[rows[0]] for rows in members]
-    names = [str(data.groups[rows[0]]).rstrip("/") or id for rows, id in zip(members, first, strict=True)]
+    groups: list[str] = data.groups.tolist()
+    names = [str(groups[rows[0]]).rstrip("/") or id for rows, id in zip(members, first, strict=True)]
     return Table({"id": names, **answers, "images": [*map(len, members)], "first_image": first})
 
 

@@ -34,10 +34,11 @@ class Folds:
     def of(cls, targets: Targets, units: np.ndarray, seed: int, count: int = _FOLDS) -> Folds:
         """Groups are dealt out in the order of their targets, so that each fold gets its share of each."""
         rows = np.random.default_rng((seed, 5)).permutation(np.flatnonzero(targets.known))
-        _, first, members = np.unique(units[rows], return_index=True, return_inverse=True)
+        _, first, members = np.unique(units.take(rows), return_index=True, return_inverse=True)
         if len(rows) < FEWEST or len(first) < 2:
             return cls(units, [])
-        turn = np.argsort(np.lexsort((first, targets.strata[rows[first]]))) % count
+        strata = targets.strata.take(rows[first])
+        turn = np.argsort(np.lexsort((first, strata))) % count
         folds = [np.sort(rows[turn[members] == fold]) for fold in range(min(count, len(first)))]
         return cls(units, folds)
 

@@ -122,10 +122,12 @@ def _resized(samples: np.ndarray, spacing: tuple[float, ...] | None, reading: Re
     samples = axes.resize(samples, inner)
     if inner == space:
         return samples
-    interior = np.pad(np.ones(np.maximum(0, np.subtract(inner, 2)), bool), 1)[*map(slice, inner)]
+    interior = np.zeros(inner, bool)
+    interior[(slice(1, -1),) * len(inner)] = True
     border = np.sort(samples[:, ~interior], 1)
     padded = np.empty((len(samples), *space, samples.shape[-1]), samples.dtype)
-    padded[...] = np.expand_dims(border[:, border.shape[1] // 2], tuple(range(1, samples.ndim - 1)))
+    median = border[:, border.shape[1] // 2]
+    padded[...] = np.expand_dims(median, tuple(range(1, samples.ndim - 1)))
     padded[:, *(slice((a - b) // 2, (a + b) // 2) for a, b in zip(space, inner, strict=True))] = samples
     return padded
 

@@ -63,7 +63,8 @@ def _evenly_spaced(frames: np.ndarray, heights: np.ndarray) -> np.ndarray:
     if len(gaps) < 2 or np.ptp(gaps) < 0.05 * gaps.mean():
         return frames
     count = min(round(np.ptp(heights) / np.quantile(gaps, 0.5, method="lower")) + 1, 4 * len(frames))
-    places = np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(frames)))
+    even = np.linspace(heights[0], heights[-1], count)
+    places = np.interp(even, heights, np.arange(len(frames)))
     below = np.minimum(places.astype(int), len(frames) - 2)
     way = (places - below).astype(np.float32)[:, None, None, None]
     blended = frames[below] * (1 - way) + frames[below + 1] * way
