@@ -31,12 +31,14 @@ def own_cache(tmp_path_factory, monkeypatch):
 def tiny_pair(tmp_path_factory):
     """Two backbones, as `--backbone` takes them."""
     folder = tmp_path_factory.mktemp("backbones")
-    return f"{tiny_model(folder / 'vit')},{tiny_convnext(folder / 'convnext')}"
+    with torch.random.fork_rng(devices=[]):  # It may be made in the middle of a fit.
+        return f"{tiny_model(folder / 'vit')},{tiny_convnext(folder / 'convnext')}"
 
 
 @pytest.fixture(scope="session")
 def autoencoder(tmp_path_factory):
-    return tiny_autoencoder(tmp_path_factory.mktemp("autoencoder"))
+    with torch.random.fork_rng(devices=[]):
+        return tiny_autoencoder(tmp_path_factory.mktemp("autoencoder"))
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from torch import nn
 from evae.analysis import metrics, sample_quality
 from evae.inference.coupling import predicted_distance
 from evae.methods.baselines.saas import onto_simplex
+from evae.nets.autoencoders import ConvDecoder
 from evae.nets.coupling import Coupling
 from evae.nets.layers import CONV, CONV_TRANSPOSE
 from evae.nets.likelihoods import Bernoulli, DiagonalGaussian, LowRankGaussian
@@ -225,3 +226,12 @@ def test_a_dropped_mode_costs_recall_and_not_precision():
 def test_calibration_error_by_hand():
     confidence, correct = np.array([0.9, 0.9, 0.62, 0.62]), np.array([True, False, True, True])
     assert metrics.calibration_error(confidence, correct) == pytest.approx((0.4 + 0.38) / 2)
+
+
+@given(st.lists(st.integers(1, 13), min_size=2, max_size=3))
+def test_a_decoder_draws_the_same_without_gradients(space):
+    torch.manual_seed(0)
+    decoder, z = ConvDecoder((1, *space), 3, [4, 6, 8]), 10 * torch.randn(2, 3)
+    with torch.no_grad():
+        found = decoder(z)
+    torch.testing.assert_close(found, decoder(z))

@@ -1,5 +1,7 @@
 """The suite that every method passes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -101,3 +103,18 @@ def test_a_device_resumes_exactly_and_agrees_with_the_cpu(device, tmp_path, stop
     assert same_weights(model, evae.EVAE(**options).fit(x, y)) and model.score(*bars(60, seed=1)) > 0.85
     np.testing.assert_allclose(model.predict_proba(x), evae.load(tmp_path, device="cpu").predict_proba(x), atol=1e-3)
     assert np.isfinite(model.outliers(x).score).all() and len(model.suggest(x, y, n=3)) == 3
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_results_do_not_depend_on_how_batches_are_shared_between_cores(method, monkeypatch, request):
+    x, y = few_labels(shape=(20, 20))
+    kind = evae.EVAE if method == "evae" else partial(evae.Baseline, method)
+    model = kind(steps=2, size=12, **SMALL).fit(x, y, report=False)
+    calls = [model.transform, model.score_samples if model.module_.vaes else model.predict_proba]
+    whole = model.transform(x)
+    monkeypatch.setattr("evae.data.images._BATCH_VALUES", 4 * 12**2)
+    alone = [call(x) for call in calls]
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    for found, expected in zip([whole, *(call(x) for call in calls)], [alone[0], *alone], strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)

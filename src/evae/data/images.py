@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 from evae.data import axes, storage
 from evae.data.preprocessing import Preprocessing
 
-_BATCH_VALUES = 2**17  # Per forward pass at prediction. Larger activations would get fresh memory pages each time.
+_BATCH_VALUES = 2**18  # Per forward pass at prediction. Larger activations would get fresh memory pages each time.
 
 
 class Images:
@@ -127,10 +127,14 @@ class Inputs:
         pixels = self.images[rows]
         return pixels if self.features is None else moved(self.features[rows], self.images.device).float(), pixels
 
-    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
-        values = _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 32)
+    def parts(self, count: int) -> list[slice]:
+        """Of so many rows, each for one forward pass."""
+        values = _BATCH_VALUES * (1 if self.images.device.type == "cpu" else 16)
         step = max(1, values // math.prod(self.images.preprocessing.shape))
-        return (self[rows[start : start + step]] for start in range(0, len(rows), step))
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def batches(self, rows: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        return (self[rows[part]] for part in self.parts(len(rows)))
 
     def without_draws(self) -> Inputs:
         """The same, with any dynamic binarisation as a threshold."""

@@ -25,6 +25,7 @@ from evae.inference.flow import Flow, FlowDescription
 from evae.inference.learner import Learner
 from evae.methods.method import Method
 from evae.nets.allowance import Allowance
+from evae.nets.features import one_worker_per_core
 from evae.nets.vae import VAE
 from evae.nets.views import BackboneView, PixelView, Pretrained, View
 from evae.recipes.networks import Custom, Networks
@@ -225,15 +226,28 @@ class Model:
     ) -> np.ndarray:
         """`function` of each batch, in float32 and repeatably. It gets the view, and the pixels."""
         inputs = images if isinstance(images, Inputs) else self.prepare(images)
+        rows = np.arange(len(inputs)) if rows is None else rows
+        first, *others = inputs.parts(len(rows))
+
+        @torch.no_grad()
+        def of_part(part: slice) -> np.ndarray:
+            return function(*inputs[rows[part]]).cpu().numpy()
+
+        def fill(part: slice) -> None:
+            results[part] = of_part(part)
+
         self.learner.eval()
-        with torch.no_grad(), computing(0, self.device):
-            rows, done = np.arange(len(inputs)) if rows is None else rows, 0
-            for batch in inputs.batches(rows):
-                values = function(*batch).cpu().numpy()
-                if not done:  # One array for all: many small ones between the large, passing ones would pin the heap.
-                    results = np.empty((len(rows), *values.shape[1:]), values.dtype)
-                results[done : done + len(values)] = values
-                done += len(values)
+        with computing(0, self.device):
+            state, values = torch.get_rng_state(), of_part(first)
+            # One array for all: many small ones between the large, passing ones would pin the heap.
+            results = np.empty((len(rows), *values.shape[1:]), values.dtype)
+            results[first] = values
+            draws = not torch.get_rng_state().equal(state)  # Threads would take their random numbers in any order.
+            if self.device.type == "cpu" and len(others) > 1 and self.method.is_thread_safe and not draws:
+                with one_worker_per_core(self.device) as (pool, _):
+                    list(pool.map(fill, others))
+            else:
+                list(map(fill, others))
         return results
 
     def images_within(self, share: float, inputs: Inputs) -> int:

@@ -45,7 +45,7 @@ class _Deployed(nn.Module):
 def as_onnx(model: Model, mark: str) -> bytes:
     if not find_spec("onnxscript"):
         raise EvaeError("Exporting needs onnxscript. Install it with: pip install onnxscript")
-    if not model.method.exportable:
+    if model.method.swaps_weights:
         raise EvaeError(f"The method {model.config.method} cannot be exported.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):

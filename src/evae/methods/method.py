@@ -22,7 +22,7 @@ from evae.training.stages import Batch, Losses, Stage, Trainable, Update
 class Method(Trainable):
     uses_labels = True
     needs_labels = True
-    exportable = True
+    swaps_weights = False  # While it predicts, which neither ONNX nor a second thread could follow.
     takes_backbone = True
     holds_out = False  # Whether its stages are labels only and then self-training, for `fit` to choose between.
     every_task = False  # Whether it learns grades, findings and numbers, as well as classes.
@@ -36,6 +36,11 @@ class Method(Trainable):
     def vaes(self) -> dict[str, VAE]:
         """By role. Empty for a method that cannot generate."""
         return {role: child for role, child in self.named_children() if isinstance(child, VAE)}
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """While it predicts. A researcher's own networks may keep state."""
+        return not self.swaps_weights and self.networks.own_encoder is None and self.networks.own_decoder is None
 
     def adapt(self, sample: DataSample) -> None:
         """Fits the layers that are set from data, such as whitening, before the first step."""

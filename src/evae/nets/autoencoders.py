@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +63,25 @@ class ConvDecoder(nn.Module):
             self.layers.extend([nn.SiLU(), CONV_TRANSPOSE[dims](inputs, outputs, 4, stride=2, padding=1)])
 
     def forward(self, z: Tensor) -> Tensor:
-        return cast(Tensor, self.layers(z)[self.crop])
+        *layers, last = self.layers
+        for layer in layers:
+            z = layer(z)
+        in_phases = last.out_channels == 1 and z.device.type == "cpu" and not torch.is_grad_enabled()
+        return (_in_phases(z, last) if in_phases else cast(Tensor, last(z)))[self.crop]
+
+
+def _in_phases(x: Tensor, layer: Any) -> Tensor:
+    """A decoder's transposed convolution onto one channel, as a plain one for each phase (Shi et al., 2016).
+
+    On a CPU that is two to four times as fast.
+    """
+    dims = x.ndim - 2
+    taps, phases = range(1, 2 * dims, 2), range(2, 2 * dims + 1, 2)
+    filters = layer.weight.reshape(x.shape[1], *[2] * 2 * dims).flip(*taps).permute(*phases, 0, *taps)
+    convolve = nn.functional.conv2d if dims == 2 else nn.functional.conv3d
+    y = convolve(x, filters.flatten(0, dims - 1), layer.bias.repeat(2**dims), padding=1)
+    y = y.unflatten(1, [2] * dims).permute(0, *(axis for n in range(1, dims + 1) for axis in (n + dims, n)))
+    return y.reshape(len(x), 1, *(2 * side + 2 for side in x.shape[2:]))[..., *[slice(1, -1)] * dims]
 
 
 class AddMeanImage(nn.Module):

@@ -32,7 +32,8 @@ def grid(pictures: np.ndarray, columns: int | None = None) -> Image.Image:
     sheet = Image.new("RGB", (columns * width + _GAP, math.ceil(len(pictures) / columns) * height + _GAP), "white")
     for number, pixels in enumerate(pictures):
         row, column = divmod(number, columns)
-        sheet.paste(image_of(pixels.repeat(zoom, 0).repeat(zoom, 1)), (column * width + _GAP, row * height + _GAP))
+        tile = image_of(pixels).resize((width - _GAP, height - _GAP), Image.Resampling.NEAREST)
+        sheet.paste(tile, (column * width + _GAP, row * height + _GAP))
     return sheet
 
 
@@ -41,7 +42,7 @@ def write_picture(out: Output, image: Image.Image, *frames: Image.Image) -> None
     notes.add_text("comment", out.mark)
     film: dict[str, Any] = {"save_all": True, "append_images": frames, "duration": 120, "loop": 0} if frames else {}
     kind = Image.registered_extensions()[out.suffix]
-    image.save(content, kind, pnginfo=notes, comment=out.mark, compress_level=1, **film)  # Thrice as fast as 6.
+    image.save(content, kind, pnginfo=notes, comment=out.mark, compress_level=1, **film)
     out.write(content.getvalue())
 
 

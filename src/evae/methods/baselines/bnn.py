@@ -21,7 +21,7 @@ KL_WEIGHT = 0.1
 class BNN(ClassifierMethod):
     """The classifier's parameters are the posterior means. Each prior is N(0, 2 / fan-in)."""
 
-    exportable = False  # Its predictions draw weights.
+    swaps_weights = True
 
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks, ema=False)
