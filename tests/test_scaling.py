@@ -12,10 +12,13 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import evae
+from evae.api.building import build
 from evae.config import Config
+from evae.data.augment import Augmentation
+from evae.data.dataset import from_arrays
 from evae.recipes import scaling
 from evae.recipes.networks import Networks
-from evae.recipes.recipe import PseudoLabelRecipe
+from evae.recipes.recipe import DataStatistics, PseudoLabelRecipe
 from evae.training.device import training_speed
 
 CPU = torch.device("cpu")
@@ -38,6 +41,20 @@ def test_an_hour_buys_a_wider_classifier_and_ten_minutes_do_not():
     assert (long.classifier.widths, long.pseudo_labels.kept, long.pseudo_labels.mixup) == ((64, 128, 256), 0.85, 0.5)
     assert long.augmentation.shifts_at_test and not short.augmentation.shifts_at_test
     assert grown(minutes=60, speed=100e9) == short == grown()
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "bend", "narrow"),
+    [(50_000, 30, 0.05, True), (5000, 30, 0.05, False), (50_000, 1200, 0.05, False), (50_000, 30, 0.02, False)],
+)
+def test_many_elastic_images_with_few_labels_get_a_narrow_classifier(images, labels, bend, narrow, monkeypatch):
+    monkeypatch.setattr("evae.data.statistics.augmentation_for", lambda *_: Augmentation(bend=bend))
+    monkeypatch.setattr(
+        "evae.api.building.DataStatistics", lambda shape, _, *more: DataStatistics(shape, images, *more)
+    )
+    x, y = bars(labels)
+    recipe = build(Config(steps=10**5), from_arrays(x, y), CPU, (None, None))[0].recipe
+    assert (recipe.classifier.widths[0] == 16) == (recipe.pseudo_labels.kept == 0.95) == narrow
 
 
 def test_steps_and_small_sets_keep_their_network():

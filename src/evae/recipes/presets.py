@@ -21,6 +21,7 @@ from evae.recipes.recipe import DataStatistics, Recipe
 
 SMALL = 20_000  # Images. Training goes over fewer so often that it needs more regularising.
 _FEW_LABELS = 1000
+_ELASTIC = 0.04  # Nearly the strongest bend that is ever measured.
 _ENSEMBLED_VALUES = 2**21
 _FEATURE_NOISE = 0.7  # In units of the features' own deviation.
 _MOST_CLUSTERS = 32
@@ -72,6 +73,9 @@ def _default(recipe: Recipe, config: Config, prep: Preprocessing, sample: DataSa
             # the classifier back.
             widths = tuple(each // 2 for each in classifier.widths[:-1])
             classifier = replace(classifier, widths=widths, whitening_floor=3.0)
+        elif _learns_quickly(data, augmentation):
+            classifier = replace(classifier, widths=tuple(each // 2 for each in classifier.widths), logit_scale=2.2)
+            pseudo_labels = replace(_against_drift(data), recency=8.0, kept=0.95, mixup=0.0)
         else:
             pseudo_labels = _against_drift(data)
     classifier = replace(classifier, widths=tuple(max(8, round(each * config.width)) for each in classifier.widths))
@@ -84,6 +88,15 @@ def _default(recipe: Recipe, config: Config, prep: Preprocessing, sample: DataSa
     clusters = min(_MOST_CLUSTERS, data.images // (2 * latent_dim**2)) * (kind == "residual" and not recipe.classes)
     vae = replace(recipe.vae, kind=kind, latent_dim=latent_dim, batch_share=share, clusters=clusters)
     return replace(recipe, augmentation=augmentation, classifier=classifier, vae=vae, pseudo_labels=pseudo_labels)
+
+
+def _learns_quickly(data: DataStatistics, augmentation: Augmentation) -> bool:
+    """Where bending covers what varies within a class, a few labels already make a good teacher.
+
+    Its latest pseudo-labels can then be trusted, and many passes over the images gain more than a wide network.
+    """
+    few = data.labels.task == "multiclass" and 0 < data.labelled <= _FEW_LABELS
+    return few and data.images > SMALL and augmentation.bend >= _ELASTIC
 
 
 def _against_drift(data: DataStatistics) -> records.PseudoLabelRecipe:

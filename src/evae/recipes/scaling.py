@@ -47,7 +47,7 @@ def for_budget(recipe: Recipe, config: Config, device: torch.device) -> Recipe:
             break
     if passes(recipe) < _MANY_PASSES:
         return recipe
-    pseudo_labels = replace(recipe.pseudo_labels, kept=0.85, mixup=0.5)
+    pseudo_labels = replace(recipe.pseudo_labels, kept=max(0.85, recipe.pseudo_labels.kept), mixup=0.5)
     return replace(recipe, pseudo_labels=pseudo_labels, augmentation=replace(recipe.augmentation, shifts_at_test=True))
 
 
