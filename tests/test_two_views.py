@@ -214,10 +214,16 @@ def test_the_real_networks_learn_from_one_label_a_class(tmp_path, run_cli):
 
 
 @pytest.mark.parametrize(
-    ("backbone", "until", "sides"),
-    [("auto", math.inf, [168, 160]), ("dinov2-small,convnext-tiny", math.inf, [224, 224]), ("auto", 0, [112, 128])],
+    ("backbone", "labels", "until", "sides"),
+    [
+        ("auto", 300, math.inf, [168, 160]),
+        ("auto", 301, math.inf, [224, 224]),
+        ("dinov2-small,convnext-tiny", 9, math.inf, [224, 224]),
+        ("auto", 301, 0, [112, 128]),
+    ],
 )
-def test_on_a_cpu_the_input_size_follows_the_choice_and_the_time(backbone, until, sides):
+def test_on_a_cpu_the_input_size_follows_the_labels_and_the_time(backbone, labels, until, sides):
     view, config = BackboneView([Pretrained(each, "hash") for each in hub.DEFAULTS.values()]), Config(backbone=backbone)
     images = Images(LARGE, preprocessing_for(config, from_arrays(LARGE))[0], torch.device("cpu"))
-    assert [each.side for each in view_choice.sized(view, config, images, np.arange(9), 9, until).networks] == sides
+    found = view_choice.sized(view, config, images, np.arange(9), labels, until)
+    assert [each.side for each in found.networks] == sides

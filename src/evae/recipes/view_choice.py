@@ -25,6 +25,7 @@ _SHARE = 0.7  # Of the time that is left. Most of the rest goes to the generator
 _SECONDS = 300  # Where no budget is given.
 _ENOUGH_LABELLED, _ENOUGH_UNLABELLED = 2000, 500  # Sooner than see fewer, the images are made smaller.
 _UNLABELLED_BY_STEPS = 2500
+_FEW_LABELS = 300
 
 
 def pays(prep: Preprocessing, registered: bool) -> bool:
@@ -67,11 +68,11 @@ def sized(view: BackboneView, config: Config, images: Images, rows: np.ndarray, 
 ) -> BackboneView:  # fmt: skip
     """With the default networks at the largest input size at which enough images are cached, or can be in time.
 
-    On a CPU, `auto` leaves out the first size, which takes twice as long as the second and gains little.
+    On a CPU, `auto` leaves out the first size where labels are too few to gain from it: it takes twice as long.
     """
     wanted, device = rows[: min(labelled, _ENOUGH_LABELLED) + _ENOUGH_UNLABELLED], images.device
     speed = training_speed(device) * (_INT8_GAIN if runs_in_int8(device, lowest_dtype(device)) else 1)
-    for level in range(config.backbone == "auto" and device.type == "cpu", 3):
+    for level in range(config.backbone == "auto" and device.type == "cpu" and labelled <= _FEW_LABELS, 3):
         sides = [_SIDES.get(each.source, (None,) * 3)[level] for each in view.networks]
         view = BackboneView([replace(each, side=side) for each, side in zip(view.networks, sides, strict=True)])
         seconds = sum(_OPERATIONS * (side or 224) ** 2 for side in sides) / speed * 9 ** (images.given.ndim == 5)
