@@ -77,7 +77,6 @@ def labels(sets: list[ScanSet]) -> None:
             found = np.array([[measure(scans, count, seed) for seed in SEEDS] for count in counts])
             print(scans.folder.name, name, dict(zip(counts, found.mean(1).round(1).tolist(), strict=True)), flush=True)
             panel.plot(counts, found.mean(1), "o-", label=name, markersize=4)
-            panel.fill_between(counts, found.min(1), found.max(1), alpha=0.2)
         panel.set(title=scans.folder.name, xscale="log", xlabel="Labels")
         panel.set_xticks(ticks := [counts[0], counts[2], counts[-1]], map(str, ticks))
         panel.minorticks_off()

@@ -43,8 +43,8 @@ def resolved(data: Dataset) -> np.ndarray:
     if data.splits is None:
         return np.full(len(data), "train")
     stated = np.maximum(1, ranks(data.splits))
-    joined = stated if data.groups is None else _highest(stated, data.groups, data.groups != "")
-    return np.asarray(_BY_RANK.take(joined))
+    widened = stated if data.groups is None else _highest(stated, data.groups, data.groups != "")
+    return np.asarray(_BY_RANK.take(widened))
 
 
 def select(data: Dataset, wanted: Sequence[str], ignored: np.ndarray) -> Dataset:

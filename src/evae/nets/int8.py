@@ -15,6 +15,7 @@ from onnx import numpy_helper, parser
 from torch import Tensor, nn
 
 _GELU_LEAST = -0.17
+_ZEROS = 128, 24  # The integers that stand for 0: of any input, and of a GELU's output, which is mostly positive.
 _MLPS = (("fc1", "activation_fn", "fc2"), ("pwconv1", "act", "pwconv2"))  # In DINOv2, and in ConvNeXt.
 _GRAPH = """
 <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
@@ -44,17 +45,10 @@ class Int8Layers(nn.Module):
 
     def __init__(self, *layers: nn.Linear) -> None:
         super().__init__()
-        values = {"axis": np.array([1]), "one": np.float32(1), "tiny": np.float32(1e-20)}
-        for n, (layer, zero) in enumerate(
-            zip(layers, (128, 24), strict=False)
-        ):  # A GELU's outputs are mostly positive.
-            weight, scale = quantised(layer.weight)
-            own = {
-                "weight": weight.T.numpy(),
-                "scale": scale.numpy(),
-                "bias": layer.bias.numpy(),
-                "zero": np.uint8(zero),
-            }
+        values: dict[str, Any] = {"axis": np.array([1]), "one": np.float32(1), "tiny": np.float32(1e-20)}
+        for n, layer in enumerate(layers):
+            (weight, scale), zero = quantised(layer.weight), _ZEROS[n]
+            own = {"weight": weight.T, "scale": scale, "bias": layer.bias.data, "zero": np.uint8(zero)}
             own |= {"steps_above": np.float32(255 - zero), "steps_below": np.float32(-zero)}
             own |= {"low": np.float32(_GELU_LEAST)} if n else {}
             values |= {f"{name}{n}": value for name, value in own.items()}
