@@ -51,7 +51,7 @@ class ConvDecoder(nn.Module):
         super().__init__()
         dims, channels = len(shape) - 1, [*reversed(widths[:-1]), shape[0]]
         coarse = [math.ceil(side / 2 ** (len(channels) - 1)) for side in shape[1:]]
-        self.crop = (..., *(slice(side) for side in shape[1:]))
+        self.crop: Any = (..., *(slice(side) for side in shape[1:]))
         self.layers = nn.Sequential(
             nn.Linear(latent_dim, widths[-1]),
             nn.SiLU(),
@@ -81,7 +81,8 @@ def _in_phases(x: Tensor, layer: Any) -> Tensor:
     convolve = nn.functional.conv2d if dims == 2 else nn.functional.conv3d
     y = convolve(x, filters.flatten(0, dims - 1), layer.bias.repeat(2**dims), padding=1)
     y = y.unflatten(1, [2] * dims).permute(0, *(axis for n in range(1, dims + 1) for axis in (n + dims, n)))
-    return y.reshape(len(x), 1, *(2 * side + 2 for side in x.shape[2:]))[..., *[slice(1, -1)] * dims]
+    padded: Tensor = y.reshape(len(x), 1, *(2 * side + 2 for side in x.shape[2:]))
+    return padded[(slice(None),) * 2 + (slice(1, -1),) * dims]
 
 
 class AddMeanImage(nn.Module):
