@@ -1,4 +1,4 @@
-"""Training and predicting on an array four times the memory that the process may allocate. Linux only.
+"""Training and predicting on an array twice the memory that the process may allocate. Linux only.
 
 The cap is RLIMIT_DATA, which counts all that the process allocates and not the files that it maps.
 """
@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from measuring import evae
 
-ALLOWED = 2**30
+ALLOWED = 2**31  # With the CUDA build of PyTorch, the imports alone take half of this.
 SIDE = 256
 
 with tempfile.TemporaryDirectory() as folder:
-    work, count, random = Path(folder), 4 * ALLOWED // SIDE**2, np.random.default_rng(0)
+    work, count, random = Path(folder), 2 * ALLOWED // SIDE**2, np.random.default_rng(0)
     images = np.lib.format.open_memmap(work / "images.npy", "w+", np.uint8, (count, SIDE, SIDE))
     for row in range(count):
         images[row] = random.integers(0, 60, SIDE, np.uint8)
@@ -27,5 +27,5 @@ with tempfile.TemporaryDirectory() as folder:
     fit = evae("fit", work / "images.npy", "--labels", work / "labels.csv", *options)
     predict = evae("predict", work / "run", work / "images.npy", "--out", work / "predictions.csv")
     labels = np.loadtxt(work / "predictions.csv", int, delimiter=",", skiprows=1, usecols=1)
-    print(f"{count:,} images, 4 GiB, under a cap of 1 GiB: fit {fit.seconds:.0f} s, predict {predict.seconds:.0f} s")
+    print(f"{count:,} images, 4 GiB, under a cap of 2 GiB: fit {fit.seconds:.0f} s, predict {predict.seconds:.0f} s")
     print(f"Accuracy {np.mean(labels == np.arange(count) % 2):.4f}")
