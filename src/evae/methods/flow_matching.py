@@ -15,7 +15,7 @@ from evae.nets.unet import UNet
 from evae.nets.whitening import principal_axes
 from evae.recipes.networks import ROLES
 from evae.recipes.recipe import FlowRecipe
-from evae.training.precision import autocast
+from evae.training.precision import fast_arithmetic
 from evae.training.stages import Batch, Losses, ParameterGroup, Stage, Trainable, Update
 
 _CONDITION_NOISE = 0.5  # Without it, a condition would name one training image.
@@ -116,7 +116,7 @@ class FlowMatching(Trainable):
     def _velocity(self, x: Tensor, time: float, role: int, z: Tensor, kinds: Tensor, guidance: float) -> Tensor:
         conditions = nn.functional.pad(z, (role * z.shape[1], (1 - role) * z.shape[1], 0, len(z)))
         kinds = nn.functional.pad(kinds, (0, len(z)), value=self.recipe.kinds)
-        with autocast(x.device):
+        with fast_arithmetic(x.device):
             told, free = self.network(torch.cat([x, x]), x.new_full((2 * len(x),), time), conditions, kinds).chunk(2)
         return torch.lerp(free, told, guidance)
 

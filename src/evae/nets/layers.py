@@ -6,20 +6,37 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from evae.nets import winograd
+
 Shape = tuple[int, ...]  # (channels, height, width) or (channels, depth, height, width)
+
+
+def _by_winograd(layer: nn.Conv2d | nn.Conv3d, x: Tensor) -> Tensor | None:
+    plain = {*layer.kernel_size} == {3} and {*layer.stride, *layer.padding, *layer.dilation, layer.groups} == {1}
+    if not (plain and layer.padding_mode == "zeros" and winograd.pays(x, layer.weight)):
+        return None
+    y = winograd.convolve(x, layer.weight)
+    return y if layer.bias is None else y.add_(layer.bias.view(-1, *[1] * (x.ndim - 2)))
+
+
+class Conv2d(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) if (y := _by_winograd(self, input)) is None else y
 
 
 class Conv3d(nn.Conv3d):
     """On CPUs, PyTorch's bfloat16 kernel gives wrong weight gradients for very thin volumes, so those use float32."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if (y := _by_winograd(self, input)) is not None:
+            return y
         if input.shape[2] > 3:
             return super().forward(input)
         with torch.autocast(input.device.type, enabled=False):
             return super().forward(input.float())
 
 
-CONV = {2: nn.Conv2d, 3: Conv3d}
+CONV = {2: Conv2d, 3: Conv3d}
 CONV_TRANSPOSE = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 NORM = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d

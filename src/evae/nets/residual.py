@@ -8,12 +8,12 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from evae.nets.layers import ChannelsLast, Shape, output_shape
+from evae.nets.layers import ChannelsLast, Conv2d, Shape, output_shape
 
 _FIRST_GAIN = 0.3
 
 
-class Filters(nn.Conv2d):
+class Filters(Conv2d):
     """A convolution whose filters Muon keeps at unit length on average."""
 
     def __init__(self, inputs: int, outputs: int, stride: int = 1, size: int = 3) -> None:

@@ -16,7 +16,7 @@ from evae.training.batches import Batches, TrainingData
 from evae.training.budget import Budget, Clock
 from evae.training.interrupts import stop_requests
 from evae.training.optimisers import optimiser_for, schedule
-from evae.training.precision import autocast
+from evae.training.precision import fast_arithmetic
 from evae.training.processes import ProcessGroup
 from evae.training.stages import Batch, ParameterGroup, Trainable, Update
 
@@ -111,7 +111,7 @@ class Trainer:
 
     def apply(self, update: Update, batch: Batch, progress: float) -> None:
         parameters = [parameter for group in update.groups for parameter in group.parameters]
-        with autocast(self.processes.device):
+        with fast_arithmetic(self.processes.device):
             losses = self.processes.evaluate(parameters, lambda: update.objective(batch, progress))
         names, values = tuple(losses), torch.stack(list(losses.values()))
         torch.autograd.backward(values.sum())

@@ -1,9 +1,13 @@
-"""Mixed precision, where the hardware has it."""
+"""The fastest arithmetic that the hardware has."""
 
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+
+from evae.nets import winograd
 
 
 @functools.cache
@@ -20,5 +24,10 @@ def lowest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16(device) else torch.float32
 
 
-def autocast(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+@contextmanager
+def fast_arithmetic(device: torch.device) -> Iterator[None]:
+    """Gives up precision for speed: bfloat16, or on a CPU without it, Winograd's convolutions."""
+    mixed = has_bfloat16(device)
+    transforms = device.type == "cpu" and not mixed
+    with torch.autocast(device.type, torch.bfloat16, enabled=mixed), winograd.enabled.set(transforms):
+        yield
