@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -47,6 +48,16 @@ def test_the_default_networks_run_in_int8_and_others_as_they_are(tiny_pair, numb
     assert not any(isinstance(each, nn.Linear) for each in default.on(CPU, torch.float32).modules())
     assert 0 < error(default.on(CPU, torch.float32)(x), default.backbone(x)) < 0.05
     assert pickle.loads(pickle.dumps(default)) == default
+
+
+@pytest.mark.parametrize("activation", [nn.GELU(), nn.SiLU()])
+def test_an_activation_is_applied_once_whatever_its_name(activation):
+    network, x = (
+        nn.Sequential(OrderedDict(fc1=nn.Linear(32, 64), any=activation, fc2=nn.Linear(64, 16))),
+        torch.randn(9, 32),
+    )
+    expected = network.requires_grad_(False)(x)
+    assert error(int8.converted(network)(x), expected) < 0.04
 
 
 def test_telemetry_is_off_before_the_runtime_loads():

@@ -90,7 +90,7 @@ def test_a_refused_fit_leaves_no_folder(tmp_path):
 def test_runs_of_released_formats_open_and_give_what_they_gave(folder, monkeypatch):
     monkeypatch.chdir(folder)  # A stored backbone is named by a relative path.
     monkeypatch.setattr("evae.training.precision.has_bfloat16", lambda device: False)
-    model, expected = evae.load(folder), np.load(folder / "expected.npz")
+    model, expected = evae.load(folder, device="cpu"), np.load(folder / "expected.npz")
     if "likelihoods" in expected:
         np.testing.assert_allclose(model.score_samples(expected["images"], 2000), expected["likelihoods"], atol=0.3)
     elif "intervals" in expected:

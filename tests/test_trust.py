@@ -102,7 +102,7 @@ def test_the_datas_own_class_shares_are_found_from_equal_labels():
     rows = np.r_[:30, np.flatnonzero((y == 0) | (np.arange(900) % 24 < 3))[30:]]
     model = evae.Baseline("consistency", steps=300, **SMALL).fit(x[rows], np.where(rows < 30, y[rows], -1))
     np.testing.assert_allclose(
-        model.module_.pseudo_labeller.alignment.priors, np.bincount(y[rows]) / len(rows), atol=0.1
+        model.module_.pseudo_labeller.alignment.priors.cpu(), np.bincount(y[rows]) / len(rows), atol=0.1
     )
     assert model.score(*bars(90, seed=1)) > 0.95
 

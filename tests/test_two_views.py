@@ -154,6 +154,7 @@ def test_a_short_budget_sees_the_labels_first_and_resumes_on_the_same_images(tmp
     x, y = bars(1500)
     x, few = x.repeat(6, 1).repeat(6, 2), np.where(np.arange(1500) >= 1470, y, -1)
     monkeypatch.setattr(view_choice, "deadline", lambda *_: 0)
+    monkeypatch.setattr("evae.nets.features.batch_size", lambda *_: 2)
     with stop_at(3):
         evae.EVAE(**QUICK | {"steps": 10}).fit(x, few, out=tmp_path)
     resumed = evae.EVAE().fit(x, few, out=tmp_path, resume=True)

@@ -6,6 +6,7 @@ tokens, which doubles the error.
 """
 
 import functools
+import itertools
 import os
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 _GELU_LEAST = -0.17
 _ZEROS = 128, 24  # The integers that stand for 0: of any input, and of a GELU's output, which is mostly positive.
-_MLPS = (("fc1", "activation_fn", "fc2"), ("pwconv1", "act", "pwconv2"))  # In DINOv2, and in ConvNeXt.
+_MLPS = (("fc1", "fc2"), ("pwconv1", "pwconv2"))  # In DINOv2, and in ConvNeXt.
 _GRAPH = """
 <ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
 layers (float[tokens, inputs] x0) => (float[tokens, outputs] y) {{ {} }}
@@ -74,7 +75,9 @@ def quantised(weight: Tensor) -> tuple[Tensor, Tensor]:
 def converted[Network: nn.Module](network: Network) -> Network:
     """In place."""
     for module in [*network.modules()]:
-        for first, activation, second in _MLPS:
+        # By its kind, since transformers renames it between releases, and it would then be applied twice.
+        gelus = [name for name, child in module.named_children() if type(child).__name__.startswith("GELU")]
+        for (first, second), activation in itertools.product(_MLPS, gelus):
             if hasattr(module, first):
                 setattr(module, first, Int8Layers(getattr(module, first), getattr(module, second)))
                 setattr(module, activation, nn.Identity())

@@ -1,4 +1,4 @@
-"""Convolutions of three taps an axis by Winograd's minimal filtering (Lavin and Gray, 2016), to train faster in float32.
+"""Convolutions of three taps an axis by Winograd's minimal filtering (Lavin and Gray, 2016), for training in float32.
 
 Along each axis, m outputs take m + 2 multiplications for each pair of channels, in place of 3 m. The result is off by
 about 5e-5 of its size in images and 5e-4 in volumes, well under bfloat16's rounding. Predictions do not use it.

@@ -1,7 +1,6 @@
 """Mean Teacher (Tarvainen and Valpola, 2017)."""
 
-import math
-
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from evae.methods.method import ClassifierMethod
@@ -15,10 +14,10 @@ class MeanTeacher(ClassifierMethod):
     def __init__(self, networks: Networks) -> None:
         super().__init__(networks, ema=True)
 
-    def forward(self, batch: Batch, progress: float) -> Losses:
+    def forward(self, batch: Batch, progress: Tensor) -> Losses:
         teacher = self.teacher(self.augment(batch.inputs, 0)).softmax(1)
         labelled, student = self.both(self.augment(batch.labelled), self.augment(batch.inputs))
-        ramp = math.exp(-5 * (1 - min(1, 4 * progress)) ** 2)
+        ramp = (-5 * (1 - 4 * progress).relu().square()).exp()
         return {
             "labels": cross_entropy(labelled, batch.labels),
             "consistency": WEIGHT * ramp * (student.softmax(1) - teacher).square().sum(1).mean(),
