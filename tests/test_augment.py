@@ -24,6 +24,14 @@ def test_each_image_gets_its_own_draw_and_the_default_changes_nothing(shape):
     assert views.shape == x.shape and len(views.flatten(1).unique(dim=0)) == 8
 
 
+@pytest.mark.parametrize("share", [0, 0.4, 1])
+def test_a_share_of_cutouts_show_another_image(share):
+    torch.manual_seed(0)
+    x = torch.arange(400.0).view(-1, 1, 1, 1).expand(-1, 1, 20, 20)
+    changed = (Augmentation(cutout=0.3, cutmix=share)(x) != x).flatten(1).float().mean(1)
+    assert (changed > 0).float().mean() == pytest.approx(share, abs=0.07) and changed.max() < 0.1
+
+
 def test_the_weak_view_moves_by_whole_pixels_even_in_mixed_precision():
     x = torch.zeros(50, 1, 20, 30)
     x[..., 10, 15] = 1

@@ -55,6 +55,7 @@ def test_many_elastic_images_with_few_labels_get_a_narrow_classifier(images, lab
     x, y = bars(labels)
     recipe = build(Config(steps=10**5), from_arrays(x, y), CPU, (None, None))[0].recipe
     assert (recipe.classifier.widths[0] == 16) == (recipe.pseudo_labels.kept == 0.95) == narrow
+    assert bool(recipe.augmentation.cutmix) == narrow
 
 
 def test_steps_and_small_sets_keep_their_network():

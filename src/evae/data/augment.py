@@ -25,6 +25,7 @@ class Augmentation:
     cutout: float = 0.0  # Share of a side.
     noise: float = 0.0  # Deviation, in intensities of 0-1.
     shifts_at_test: bool = False  # Whether predictions are also averaged over small shifts.
+    cutmix: float = 0.0  # Share of cutouts that show another image of the batch. The label stays.
 
     @torch.no_grad()
     def __call__(self, x: Tensor, strength: float | Tensor = 1.0) -> Tensor:
@@ -84,7 +85,10 @@ class Augmentation:
             offsets = torch.linspace(0, 1, side, device=x.device) - torch.rand_like(strength)[:, None]
             near = offsets.abs() < self.cutout / 2 * strength[:, None]
             inside = inside[..., None] & near.view(len(x), *[1] * (inside.ndim - 1), side)
-        return torch.where(inside, _per_image(x.flatten(1).mean(1), x), x)
+        filling = _per_image(x.flatten(1).mean(1), x)
+        if self.cutmix:
+            filling = x.roll(1, 0).where(_per_image(torch.rand_like(strength) < self.cutmix, x), filling)
+        return torch.where(inside, filling, x)
 
 
 def _shifted(x: Tensor, by: tuple[int, int]) -> Tensor:
