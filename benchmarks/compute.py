@@ -31,8 +31,7 @@ def operations_per_step(model: evae.EVAE) -> int:
     labelled = torch.rand(stage.labelled, *shape), torch.zeros(stage.labelled, dtype=torch.long)
     with FlopCounterMode(display=False) as counter:
         for update in stage.updates:
-            batch = Batch(x, x, 0 * rows, rows < 0, rows, rows, *labelled)
-            sum(update.objective(batch, torch.tensor(0.5)).values()).backward()
+            sum(update.objective(Batch(x, x, 0 * rows, rows < 0, rows, rows, *labelled), 0.5).values()).backward()
     return counter.get_total_flops()
 
 

@@ -67,7 +67,7 @@ def test_each_half_of_algorithm_1_leaves_the_other_vae_unchanged(preset):
 def test_only_the_scaled_coupling_has_a_usable_gradient_at_32_latents(kernel, usable):
     trainer = trainer_for(bars(60, (28, 28))[0], latent_dim=32, kernel=kernel, alpha=25, batch_size=16)
     losses, weight = (
-        trainer.learner.method(trainer.batches.draw(0), torch.tensor(0.5)),
+        trainer.learner.method(trainer.batches.draw(0), 0.5),
         trainer.learner.method.base.posterior.moments.weight,
     )
     coupling, kl = (
@@ -82,9 +82,7 @@ def test_more_monte_carlo_samples_make_j_steadier():
     for samples in (1, 16):
         trainer = trainer_for(bars(20)[0], samples=samples, batch_size=4, width=0.1)
         batch = trainer.batches.draw(0)
-        spreads.append(
-            np.std([sum(trainer.learner.method(batch, torch.tensor(0.5)).values()).item() for _ in range(40)])
-        )
+        spreads.append(np.std([sum(trainer.learner.method(batch, 0.5).values()).item() for _ in range(40)]))
     assert spreads[1] < spreads[0] / 2
 
 

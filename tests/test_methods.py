@@ -44,7 +44,7 @@ def test_each_loss_term_has_a_gradient(options):
         reached = {}
         for update in trainer.stages[trainer.state.stage].updates:
             parameters = [parameter for group in update.groups for parameter in group.parameters]
-            for name, loss in update.objective(trainer.batches.draw(0), torch.tensor(0.9)).items():
+            for name, loss in update.objective(trainer.batches.draw(0), 0.9).items():
                 gradients = (
                     torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
                     if loss.requires_grad
@@ -103,18 +103,6 @@ def test_a_device_resumes_exactly_and_agrees_with_the_cpu(device, tmp_path, stop
     assert same_weights(model, evae.EVAE(**options).fit(x, y)) and model.score(*bars(60, seed=1)) > 0.85
     np.testing.assert_allclose(model.predict_proba(x), evae.load(tmp_path, device="cpu").predict_proba(x), atol=1e-3)
     assert np.isfinite(model.outliers(x).score).all() and len(model.suggest(x, y, n=3)) == 3
-
-
-@pytest.mark.skipif("cuda" not in DEVICES, reason="needs CUDA")
-@pytest.mark.parametrize("shape", [(12, 12), (8, 8, 8)], ids=["image", "volume"])
-@every_variant
-def test_cuda_graphs_change_no_weight(options, shape, monkeypatch):
-    if options.get("residual") and len(shape) == 3:
-        pytest.skip("needs flat images")
-    x, y = few_labels(130, shape)
-    graphed = evae.Baseline(steps=50, **SMALL, **options).fit(x, y, report=False)
-    monkeypatch.setattr("evae.training.graphs._EAGER_CALLS", 50)
-    assert same_weights(graphed, evae.Baseline(steps=50, **SMALL, **options).fit(x, y, report=False))
 
 
 @pytest.mark.parametrize("method", METHODS)

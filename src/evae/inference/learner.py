@@ -43,10 +43,6 @@ class Learner(Trainable):
     def _classification(self) -> ClassifierMethod:
         return next(each for each in self.method.modules() if isinstance(each, ClassifierMethod))
 
-    @property
-    def is_graph_safe(self) -> bool:
-        return self.method.is_graph_safe
-
     def stages(self) -> list[Stage]:
         if not isinstance(self.selection, HoldOutSelection):
             return self.method.stages()

@@ -61,7 +61,7 @@ class EncapsulatedVAE(Method):
         return alpha_ratio(alpha) * self.critical_alpha() if isinstance(alpha, str) else alpha
 
     def forward(
-        self, batch: Batch, progress: Tensor, learning: Sequence[str] = _PARTS, self_trains: bool = False
+        self, batch: Batch, progress: float, learning: Sequence[str] = _PARTS, self_trains: bool = False
     ) -> Losses:
         """The losses, with gradients for the parts that are `learning`."""
         count = max(2, round(self.recipe.vae.batch_share * len(batch.inputs)))

@@ -94,7 +94,7 @@ class FlowMatching(Trainable):
                 self.condition(role).adapt(each)
             self.condition(role).observe(each, kinds)
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         grids, latents = self._split(batch.inputs)
         grids, count = (grids - self.mean) / self.deviation, len(grids)
         with torch.autocast(grids.device.type, enabled=False):

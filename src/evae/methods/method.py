@@ -40,12 +40,7 @@ class Method(Trainable):
     @property
     def is_thread_safe(self) -> bool:
         """While it predicts. A researcher's own networks may keep state."""
-        return not self.swaps_weights and self.networks.are_built_in
-
-    @property
-    def is_graph_safe(self) -> bool:
-        """For some sizes, PyTorch factorises matrices with a library that waits for the device."""
-        return self.networks.are_built_in and not self.recipe.vae.clusters and self.recipe.vae.likelihood != "lowrank"
+        return not self.swaps_weights and self.networks.own_encoder is None and self.networks.own_decoder is None
 
     def adapt(self, sample: DataSample) -> None:
         """Fits the layers that are set from data, such as whitening, before the first step."""
@@ -100,7 +95,7 @@ class ClassifierMethod(Method):
     def teacher(self) -> Classifier:
         return self.ema or self.classifier
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         raise NotImplementedError
 
     def stages(self) -> list[Stage]:

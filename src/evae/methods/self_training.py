@@ -18,7 +18,7 @@ _PASSES_OVER_LABELS = 20  # and at least so many. Until then, a step on the labe
 class Supervised(ClassifierMethod):
     warm_starts = every_task = True
 
-    def forward(self, batch: Batch, progress: Tensor, teacher: Tensor | None = None) -> Losses:
+    def forward(self, batch: Batch, progress: float, teacher: Tensor | None = None) -> Losses:
         logits = self.classifier(self.augment(batch.labelled))
         targets = self.task.soft_targets(batch.labels)
         return {"labels": self.task.loss(logits, targets, self.recipe.classifier.label_smoothing).mean()}
@@ -45,15 +45,15 @@ class SelfTraining(Supervised):
         self.pseudo_labeller = self.task.pseudo_labeller(recipe.kept)
         self.register_buffer("ensemble", torch.zeros(shape) if recipe.temporal_ensemble else None)
 
-    def forward(self, batch: Batch, progress: Tensor, teacher: Tensor | None = None) -> Losses:
+    def forward(self, batch: Batch, progress: float, teacher: Tensor | None = None) -> Losses:
         """`teacher` is the teacher's logits for `batch.inputs`, if the caller has them already."""
         if not len(batch.inputs):
             return super().forward(batch, progress)
         with torch.no_grad():
             probabilities = self.task.probabilities(self.logits(batch.inputs) if teacher is None else teacher)
             if self.ensemble is not None:  # A network that learns only its own latest predictions drifts.
-                weight = progress.clamp(min=0.01) ** self.recipe.pseudo_labels.recency
-                self.ensemble.index_add_(0, batch.rows, probabilities * weight)
+                weight = max(progress, 0.01) ** self.recipe.pseudo_labels.recency
+                self.ensemble.index_add_(0, batch.rows, probabilities, alpha=weight)
                 probabilities = normalize(self.ensemble[batch.rows], p=1)
             pseudo, split = self.pseudo_labeller(probabilities, batch.targets, batch.known), len(batch.labels)
         x = self.augment(torch.cat([batch.labelled, batch.inputs[pseudo.rows]]))

@@ -1,7 +1,5 @@
 """One base VAE, with β on its KL term. It uses no labels."""
 
-from torch import Tensor
-
 from evae.methods.method import Method
 from evae.recipes.networks import Networks
 from evae.training.stages import Batch, Losses, Stage, Update
@@ -15,7 +13,7 @@ class SingleVAE(Method):
         super().__init__(networks)
         self.base = networks.vae("base")
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         base = self.base(batch.pixels, None, self.recipe.vae.samples, self.base.encoder(batch.inputs))
         self.base.latents.observe(base.z[0], None)
         return {"base_reconstruction": -base.log_likelihood.mean(), "base_kl": self.recipe.vae.beta * base.kl.mean()}

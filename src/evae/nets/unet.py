@@ -49,7 +49,7 @@ class UNet(nn.Module):
             nn.init.zeros_(layer.weight)
 
     def forward(self, x: Tensor, time: Tensor, condition: Tensor, kind: Tensor) -> Tensor:
-        angles = time[:, None] * torch.logspace(0, 2, _FREQUENCIES, device=time.device)
+        angles = time[:, None] * torch.logspace(0, 2, _FREQUENCIES).to(time)
         told = self.time(torch.cat([angles.sin(), angles.cos()], 1)) + self.condition(condition) + self.kind(kind)
         embedding = silu(self.mix(silu(told)))
         x = torch.cat([x, self.layout(condition).view_as(x).float()], 1)

@@ -29,10 +29,6 @@ class Networks:
     own_encoder: Custom = None
     own_decoder: Custom = None
 
-    @property
-    def are_built_in(self) -> bool:
-        return self.own_encoder is None and self.own_decoder is None
-
     def vae(self, role: str) -> VAE:
         recipe, scaffold = self.recipe, role == "scaffold"
         encoder = self._encoder(role)

@@ -14,8 +14,7 @@ from evae.training.device import training_speed
 _SCALES = (8 / 3, 2, 4 / 3)
 _PASSES_TO_WIDEN = 30  # Over the images, times the square of the scale.
 _MANY_PASSES = 40
-_STEP_OVERHEAD = 0.01  # Seconds, for calling the step's operations from Python,
-_GRAPH_OVERHEAD = 0.003  # or for replaying them on a GPU.
+_STEP_OVERHEAD = 0.01  # Seconds, for calling the step's operations from Python.
 
 
 def budget_of(config: Config, recipe: Recipe, device: torch.device) -> tuple[int | None, float | None]:
@@ -35,10 +34,9 @@ def for_budget(recipe: Recipe, config: Config, device: torch.device) -> Recipe:
         return recipe
     steps, minutes = budget_of(config, recipe, device)
     speed = training_speed(device) if minutes else math.inf
-    overhead = _GRAPH_OVERHEAD if device.type == "cuda" else _STEP_OVERHEAD
 
     def passes(candidate: Recipe) -> float:
-        count = steps or 60 * (minutes or 0) / (overhead + _operations_per_step(candidate) / speed)
+        count = steps or 60 * (minutes or 0) / (_STEP_OVERHEAD + _operations_per_step(candidate) / speed)
         return count * recipe.optimiser.batch_size / data.images
 
     for scale in _SCALES if minutes else ():

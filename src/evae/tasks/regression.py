@@ -31,7 +31,7 @@ class Regression(Task):
 
     def kinds(self, targets: Tensor, known: Tensor, logits: Tensor) -> Tensor:
         values = targets.where(known, self.probabilities(logits)[:, 0])
-        return sum((values > edge for edge in self.labels.quantiles[1:-1]), torch.zeros_like(known, dtype=torch.long))
+        return torch.bucketize(values, values.new_tensor(self.labels.quantiles[1:-1]))
 
     def kind_names(self, names: Sequence[Any]) -> list[Any]:
         """The middle of each range."""

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,12 +14,11 @@ from evae.progress import bar, log
 from evae.training import device as devices
 from evae.training.batches import Batches, TrainingData
 from evae.training.budget import Budget, Clock
-from evae.training.graphs import Graphed
 from evae.training.interrupts import stop_requests
-from evae.training.optimisers import optimiser_for, schedule, set_learning_rate
+from evae.training.optimisers import optimiser_for, schedule
 from evae.training.precision import fast_arithmetic
 from evae.training.processes import ProcessGroup
-from evae.training.stages import Batch, Losses, Objective, ParameterGroup, Trainable, Update
+from evae.training.stages import Batch, ParameterGroup, Trainable, Update
 
 _RECORDS = 100  # Rows of history in a run. Only then does the host wait for the device.
 _SAVES = 10
@@ -112,12 +110,21 @@ class Trainer:
         devices.seed(hash((self.seed, self.state.step, stream)) % 2**32, self.processes.device)
 
     def apply(self, update: Update, batch: Batch, progress: float) -> None:
-        for group in update.groups:
-            factor = schedule(self.state.stage_step, progress) if group.scheduled else 1
-            set_learning_rate(self.optimisers[group][0], group.learning_rate * factor / 2**self.state.recoveries)
-        losses = self.descents[update](batch, torch.full((), progress, device=self.processes.device))
-        total, count = self.totals.get(names := tuple(losses), (0, 0))
-        self.totals[names] = torch.stack([*losses.values()]) + total, count + 1
+        parameters = [parameter for group in update.groups for parameter in group.parameters]
+        with fast_arithmetic(self.processes.device):
+            losses = self.processes.evaluate(parameters, lambda: update.objective(batch, progress))
+        names, values = tuple(losses), torch.stack(list(losses.values()))
+        torch.autograd.backward(values.sum())
+        with torch.no_grad():
+            for group in update.groups:
+                optimiser, _ = self.optimisers[group]
+                factor = schedule(self.state.stage_step, progress) if group.scheduled else 1
+                optimiser.param_groups[0]["lr"] = group.learning_rate * factor / 2**self.state.recoveries
+                optimiser.step()
+        for parameter in parameters:
+            parameter.grad = None
+        total, count = self.totals.get(names, (0, 0))
+        self.totals[names] = values.detach() + total, count + 1
 
     def _advance(self, progress: float) -> None:
         """A stage that starts afresh gets at least one step, so that even the smallest budget runs them all."""
@@ -149,13 +156,6 @@ class Trainer:
         groups = [group for update in stage.updates for group in update.groups]
         optimisers = self.optimisers.values() if keep_optimisers else map(optimiser_for, groups)
         self.optimisers = dict(zip(groups, optimisers, strict=True))
-        self.descents = {update: self._descent(update) for update in stage.updates}
-
-    def _descent(self, update: Update) -> Objective:
-        processes = self.processes
-        descend = partial(_descend, update, [self.optimisers[group][0] for group in update.groups], processes)
-        graphed = processes.device.type == "cuda" and processes.size == 1 and self.learner.is_graph_safe
-        return Graphed(descend, processes.device) if graphed else descend
 
     def _record(self, saves: bool) -> None:
         means: dict[str, float] = {}
@@ -200,21 +200,6 @@ class Trainer:
         self._prepare_stage()
         for name, tensor in self._optimiser_state().items() if snapshot.optimisers else ():
             tensor.copy_(snapshot.optimisers[name])
-
-
-def _descend(
-    update: Update, optimisers: list[torch.optim.Optimizer], processes: ProcessGroup, batch: Batch, progress: Tensor
-) -> Losses:
-    parameters = [parameter for group in update.groups for parameter in group.parameters]
-    with fast_arithmetic(processes.device):
-        losses = processes.evaluate(parameters, lambda: update.objective(batch, progress))
-    torch.autograd.backward(torch.stack([*losses.values()]).sum())
-    with torch.no_grad():
-        for optimiser in optimisers:
-            optimiser.step()
-    for parameter in parameters:
-        parameter.grad = None
-    return {name: loss.detach() for name, loss in losses.items()}
 
 
 def _copied(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -28,7 +28,7 @@ class Muon(torch.optim.Optimizer):
         for parameter in group["params"]:
             mean = self.state[parameter]["exp_avg"].lerp_(parameter.grad, 1 - group["momentum"])
             direction = orthogonalised(parameter.grad.lerp(mean, group["momentum"]).flatten(1)).view_as(parameter)
-            parameter.mul_(math.sqrt(len(parameter)) / parameter.norm()).sub_(direction.float() * group["lr"])
+            parameter.mul_(math.sqrt(len(parameter)) / parameter.norm()).sub_(direction, alpha=group["lr"])
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -45,21 +45,14 @@ def optimiser_for(group: ParameterGroup) -> tuple[torch.optim.Optimizer, list[Te
     """Also returns the tensors that a run saves."""
     parameters, rmsprop = group.parameters, group.optimiser == "rmsprop"
     means = [*map(torch.zeros_like, parameters)]
-    cuda = parameters[0].is_cuda
-    rate = parameters[0].new_zeros(()) if cuda else 0.0  # A CUDA graph would keep a number for good.
     optimiser: torch.optim.Optimizer
     if group.optimiser == "muon":
-        optimiser = Muon(parameters, {"lr": rate, "momentum": 0.8})
+        optimiser = Muon(parameters, {"lr": 0.0, "momentum": 0.8})
         optimiser.state.update({each: {"exp_avg": mean} for each, mean in zip(parameters, means, strict=True)})
         return optimiser, means
     # RMSprop has no fused kernel, but it equals Adam without momentum once the bias correction has run out.
-    optimiser = torch.optim.Adam(parameters, rate, (0.0 if rmsprop else 0.9, 0.99), fused=True, capturable=cuda)
+    optimiser = torch.optim.Adam(parameters, betas=(0.0 if rmsprop else 0.9, 0.99), fused=True)
     squares, steps = [*map(torch.zeros_like, parameters)], parameters[0].new_full((len(parameters),), 1e6 * rmsprop)
     for each, *state in zip(parameters, means, squares, steps, strict=True):
         optimiser.state[each] = dict(zip(("exp_avg", "exp_avg_sq", "step"), state, strict=True))
     return optimiser, [*([] if rmsprop else means), *squares, steps]
-
-
-def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
-    (group,) = optimiser.param_groups
-    group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate

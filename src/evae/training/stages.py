@@ -36,7 +36,7 @@ class HeldOut:
     every_label: Callable[[], tuple[Tensor, Tensor]]  # A sample of all labelled images, held out or not.
 
 
-Objective = Callable[[Batch, Tensor], Losses]  # Takes a batch and the stage's progress, from 0 to 1.
+Objective = Callable[[Batch, float], Losses]  # Takes a batch and the stage's progress, from 0 to 1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +74,6 @@ class Stage:
 
 
 class Trainable(nn.Module):
-    @property
-    def is_graph_safe(self) -> bool:
-        """Whether a CUDA graph can record its objectives."""
-        return True
-
     def stages(self) -> list[Stage]:
         """Asked again after each `start`, which may change all but the stages' shares."""
         raise NotImplementedError

@@ -31,7 +31,7 @@ class BNN(ClassifierMethod):
         self.priors = {name: math.sqrt(2 / weight[0].numel()) for name, weight in weights.items()}
         self.log_spreads = nn.ParameterList(torch.full_like(each, math.log(FIRST_SPREAD)) for each in weights.values())
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         count = sum(spread.numel() for spread in self.log_spreads)
         return {
             "labels": cross_entropy(self.drawn(self.augment(batch.labelled)), batch.labels),

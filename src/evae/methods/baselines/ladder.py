@@ -31,7 +31,7 @@ class Ladder(ClassifierMethod):
         # a, b, c, d and e of a·sigmoid(bu + c) + du + e, for m and for v.
         self.denoiser = nn.Parameter(torch.tensor([0.0, 1, 0, 0, 0])[:, None, None, None].repeat(1, 2, 1, classes))
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         x = torch.cat([self.augment(batch.labelled), self.augment(batch.inputs, 0)])
         split = len(batch.labels)
         clean = self.classifier(x)

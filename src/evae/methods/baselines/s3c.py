@@ -71,7 +71,7 @@ class S3C(Method):
             h = h.lerp(torch.sigmoid(constant + s * (r - 0.5 * beta * s) - 0.5 * a * (s - self.mu).square()), DAMPING)
         return h, s
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         """Minus the expected log joint, with the posterior held fixed."""
         v = self.visible(batch.inputs).flatten(0, -2)
         v = v[torch.randint(len(v), (8 * len(batch.inputs),), device=v.device)]
@@ -94,7 +94,7 @@ class S3C(Method):
         pool = functional.adaptive_avg_pool2d if h.ndim == 4 else functional.adaptive_avg_pool3d
         return pool(h.cpu() if h.is_mps else h, GRID).flatten(1).sqrt().to(x.device)  # MPS has no such pooling.
 
-    def hinge(self, batch: Batch, progress: Tensor) -> Losses:
+    def hinge(self, batch: Batch, progress: float) -> Losses:
         """The one-against-all SVM with a squared hinge, in its primal form."""
         signs = 2 * functional.one_hot(batch.labels, self.recipe.classes) - 1
         margins = signs * self.svm(self.embed(batch.labelled)).float()

@@ -28,7 +28,7 @@ class SaaS(ClassifierMethod):
         self.register_buffer("gradient", torch.zeros(rows, classes))
         self.register_buffer("visits", torch.zeros(rows))
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         labelled, others = self.both(self.augment(batch.labelled), self.augment(batch.inputs))
         self.gradient.index_add_(0, batch.slots, -others.detach().log_softmax(1))  # ∂ cross-entropy / ∂P
         self.visits.index_add_(0, batch.slots, torch.ones_like(others[:, 0]))
@@ -38,7 +38,7 @@ class SaaS(ClassifierMethod):
             "entropy": entropy(others),
         }
 
-    def final(self, batch: Batch, progress: Tensor) -> Losses:
+    def final(self, batch: Batch, progress: float) -> Losses:
         labelled, others = self.both(self.augment(batch.labelled), self.augment(batch.inputs))
         pseudo_labels = batch.targets.where(batch.known, self.p[batch.slots].argmax(1))
         seen = self.p[batch.slots].std(1) > 0  # A very short run leaves some rows uniform.

@@ -13,7 +13,7 @@ from evae.training.stages import Batch, Losses
 class VAT(ClassifierMethod):
     minimises_entropy = False
 
-    def forward(self, batch: Batch, progress: Tensor) -> Losses:
+    def forward(self, batch: Batch, progress: float) -> Losses:
         losses = {"labels": cross_entropy(self.classifier(self.augment(batch.labelled)), batch.labels)}
         x = self.augment(batch.inputs, 0)
         with frozen_statistics(self.classifier):
