@@ -41,18 +41,6 @@ def cold(sets: list[ScanSet]) -> None:
         )
 
 
-def quick(sets: list[ScanSet]) -> None:
-    """For a GPU: the whole command in 20 s from an empty EVAE_CACHE, beside a classifier that had all the time."""
-    for scans in sets:
-        for budget in (["--minutes", 1 / 3], ["--steps", 1]):
-            with tempfile.TemporaryDirectory() as run:
-                options = ["--keep-labels", 100, "--seed", SEEDS[0], *budget, "--out", run, "--json"]
-                fit = command("fit", *scans.source, *options)
-                found = json.loads(command("evaluate", run, *scans.source, "--likelihood-images", 0, "--json").output)
-            images = json.loads(fit.output)["images"]
-            print(scans.folder.name, *budget, f"{fit}, {images} images: {found['balanced_accuracy']:.1%}", flush=True)
-
-
 def again(sets: list[ScanSet]) -> None:
     """The whole command with cached features, for the classifier alone."""
     for scans in sets:
@@ -118,4 +106,4 @@ def scratch(sets: list[ScanSet]) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, cold, quick, again, large, labels, alpha, scratch)
+    main(__doc__, cold, again, large, labels, alpha, scratch)

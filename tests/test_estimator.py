@@ -129,9 +129,8 @@ def test_networks_of_ones_own(tmp_path):
     own = networks()
     before = own["decoder"].weight.clone()
     model = evae.EVAE(latent_dim=3, **SMALL, **own).fit(X, Y, out=tmp_path)
-    assert torch.equal(own["decoder"].weight, before) and not torch.equal(
-        model.module_.base.decoder.weight.cpu(), before
-    )
+    assert torch.equal(own["decoder"].weight, before)
+    assert not torch.equal(model.module_.base.decoder.weight.cpu(), before)
     np.testing.assert_array_equal(evae.load(tmp_path, **networks()).sample(2), model.sample(2))
     with pytest.raises(evae.EvaeError, match=r"holds no code\. Pass evae\.load the networks"):
         evae.load(tmp_path)

@@ -52,10 +52,9 @@ def test_the_default_networks_run_in_int8_and_others_as_they_are(tiny_pair, numb
 
 @pytest.mark.parametrize("activation", [nn.GELU(), nn.SiLU()])
 def test_an_activation_is_applied_once_whatever_its_name(activation):
-    network, x = (
-        nn.Sequential(OrderedDict(fc1=nn.Linear(32, 64), any=activation, fc2=nn.Linear(64, 16))),
-        torch.randn(9, 32),
-    )
+    torch.manual_seed(0)
+    network = nn.Sequential(OrderedDict(fc1=nn.Linear(32, 64), any=activation, fc2=nn.Linear(64, 16)))
+    x = torch.randn(9, 32)
     expected = network.requires_grad_(False)(x)
     assert error(int8.converted(network)(x), expected) < 0.04
 
