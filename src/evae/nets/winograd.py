@@ -51,7 +51,7 @@ def _matrices(side: int) -> tuple[Tensor, Tensor, Tensor]:
 
     def tiled(matrix: Tensor, padding: int) -> Tensor:
         positions = torch.arange(matrix.shape[1])[:, None] + size * torch.arange(tiles) - padding
-        return torch.tensordot(matrix, (positions[..., None] == torch.arange(side)).double(), 1).float()
+        return torch.einsum("pi,its->pts", matrix, (positions[..., None] == torch.arange(side)).double()).float()
 
     return tiled(powers(size + 2).inverse().T, 1), tiled(powers(size), 0), powers(3).float()
 
