@@ -1,7 +1,7 @@
-"""Convolutions of three taps an axis by Winograd's minimal filtering (Lavin and Gray, 2016), for training in float32.
+"""Convolutions of three taps an axis by Winograd's minimal filtering (Lavin and Gray, 2016), in float32 on a CPU.
 
 Along each axis, m outputs take m + 2 multiplications for each pair of channels, in place of 3 m. The result is off by
-about 5e-5 of its size in images and 5e-4 in volumes, well under bfloat16's rounding. Predictions do not use it.
+about 5e-5 of its size in images and 5e-4 in volumes, well under bfloat16's rounding. Training and the flow use it.
 """
 
 import functools
@@ -78,6 +78,7 @@ def _transposed(x: Tensor, matrices: Sequence[Tensor]) -> Tensor:
 
 
 def _channels_last(like: Tensor, channels: int) -> Tensor:
+    """Detached, since autograd forbids changing a function's result in place if that is a view."""
     return like.new_empty(len(like), *like.shape[2:], channels).movedim(-1, 1).detach()
 
 

@@ -76,7 +76,7 @@ def _default(recipe: Recipe, config: Config, prep: Preprocessing, sample: DataSa
         elif _learns_quickly(data, augmentation):
             classifier = replace(classifier, widths=tuple(each // 2 for each in classifier.widths), logit_scale=2.2)
             pseudo_labels = replace(_against_drift(data), recency=8.0, kept=0.95, mixup=0.0)
-            # Stray strokes, so that a style which no label shows, such as a crossed seven, is not given another class.
+            # Stray strokes, so that a style of writing which no label shows is not given another class.
             augmentation = replace(augmentation, cutmix=0.4)
         else:
             pseudo_labels = _against_drift(data)
